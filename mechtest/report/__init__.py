@@ -1,0 +1,1 @@
+"""What every result shares: one table model, its renderings, progress bars and plot helpers."""
