@@ -1,0 +1,1 @@
+"""Generalised linear models on arrays: families, flexible terms, cross-products and fits."""

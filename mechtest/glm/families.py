@@ -1,0 +1,201 @@
+"""A response's distribution and link: choosing one, and its part in a scoring step."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from scipy.special import expit, logit
+
+from mechtest.arrays import Floats
+from mechtest.design.study import Variable
+from mechtest.errors import DataError, OptionError
+
+if TYPE_CHECKING:
+    from statsmodels.genmod.families import Family as StatsmodelsFamily
+
+FamilyLike: TypeAlias = "str | StatsmodelsFamily | None"
+
+# Each name's statsmodels family and link. To offer another, add a line.
+NAMES = {
+    "gaussian": ("Gaussian", "Identity"),
+    "logit": ("Binomial", "Logit"),
+    "binomial": ("Binomial", "Logit"),
+    "probit": ("Binomial", "Probit"),
+    "cloglog": ("Binomial", "CLogLog"),
+    "log-binomial": ("Binomial", "Log"),
+    "log-gaussian": ("Gaussian", "Log"),
+    "poisson": ("Poisson", "Log"),
+    "negative-binomial": ("NegativeBinomial", "Log"),
+    "gamma": ("Gamma", "Log"),
+}
+
+# A step may move a row's log mean, or log odds, this far. Full steps diverge on rare events.
+MAX_STEP = 2.0
+_EDGE = 1e-12
+
+
+@dataclass(frozen=True)
+class Family:
+    """A statsmodels family, and whether its dispersion is estimated or fixed at 1."""
+
+    model: Any
+    free_dispersion: bool
+
+    @property
+    def distribution(self) -> str:
+        return type(self.model).__name__
+
+    @property
+    def link(self) -> str:
+        return type(self.model.link).__name__.lower()
+
+    @property
+    def is_linear(self) -> bool:
+        return self.distribution == "Gaussian" and self.link == "identity"
+
+    @property
+    def is_binomial(self) -> bool:
+        return self.distribution == "Binomial"
+
+    @property
+    def is_logit(self) -> bool:
+        return self.is_binomial and self.link == "logit"
+
+    def __str__(self) -> str:
+        return "Gaussian" if self.is_linear else f"{self.distribution}, {self.link} link"
+
+    def predictor(self, mean: float | Floats) -> Floats:
+        """The linear predictor that gives this mean."""
+        return np.asarray(self.model.link(np.asarray(mean, dtype=float)))
+
+    def mean(self, predictor: Floats) -> Floats:
+        """The mean at a linear predictor, kept inside the family's range."""
+        with np.errstate(all="ignore"):
+            mean = self.model.link.inverse(predictor)
+        if self.is_binomial:
+            return np.clip(mean, _EDGE, 1 - _EDGE)
+        return mean if self.is_linear else np.clip(mean, 1e-50, 1e50)
+
+    def working(self, predictor: Floats, response: Floats) -> tuple[Floats, Floats]:
+        """Each row's IRLS weight w and score; the working residual is the score over w."""
+        if self.is_logit:
+            # The commonest case, and the bootstrap's inner loop: tanh is quicker than expit.
+            centred = np.tanh(0.5 * predictor)
+            centred *= 0.5
+            score = (response - 0.5) - centred
+            np.square(centred, out=centred)
+            return np.subtract(0.25 + 1e-16, centred, out=centred), score
+        mean = self.mean(predictor)
+        slope = 1 / self.model.link.deriv(mean)
+        ratio = slope / self.model.variance(mean)
+        return slope * ratio, (response - mean) * ratio
+
+    def nudged(self, predictor: Floats, step: float) -> Floats:
+        """The linear predictor after the log odds, or else the log mean, moves by ``step``."""
+        if self.is_logit or (self.link == "log" and not self.is_binomial):
+            return predictor + step
+        mean = self.mean(predictor)
+        return self.predictor(
+            expit(logit(mean) + step) if self.is_binomial else mean * np.exp(step)
+        )
+
+    def step_towards(self, predictor: Floats, target: Floats) -> Floats:
+        """Move each row's predictor to its target, or as far as one step may go."""
+        down, up = self.nudged(predictor, -MAX_STEP), self.nudged(predictor, MAX_STEP)
+        return np.clip(target, np.minimum(down, up), np.maximum(down, up))
+
+    def responses(self, response: Variable, rows: slice = slice(None)) -> list[Floats]:
+        """What is modelled: the response, or with three or more levels each against the rest."""
+        values = response.values[rows]
+        if len(response.levels) > 2:
+            return [(values == level).astype(float) for level in range(len(response.levels))]
+        if response.numbers and not self.is_binomial:
+            return [np.where(values == 1, response.numbers[1], response.numbers[0])]
+        return [values]
+
+
+def choose_family(
+    family: FamilyLike,
+    response: Variable,
+    *,
+    option: str = "family",
+    exposure: bool = False,
+    offset: bool = False,
+) -> Family:
+    """The family that was asked for, or else the one that suits the response.
+
+    ``option`` is the argument's name, for messages; ``exposure`` and ``offset`` say whether the
+    model has one.
+    """
+    from statsmodels.genmod import families
+
+    if family is None:
+        family = _default_name(response, option, exposure, offset)
+    if isinstance(family, str):
+        family = _named(family, response, option)
+    elif isinstance(family, type) and issubclass(family, families.Family):
+        family = family()
+    if not isinstance(family, families.Family):
+        raise OptionError(f"{option} must be a name or a statsmodels family; got {family!r}.")
+    chosen = Family(family, not (isinstance(family, families.Binomial) and response.levels))
+    if exposure and chosen.link != "log":
+        raise OptionError(
+            f"exposure= needs a log link, but {option} is {chosen}. "
+            f"Use {option}='poisson', or pass offset= instead."
+        )
+    check_range(chosen, response, option)
+    return chosen
+
+
+def _default_name(response: Variable, option: str, exposure: bool, offset: bool) -> str:
+    if exposure:
+        return "poisson"
+    if response.levels:
+        return "logit"
+    if offset and response.values.min() >= 0 and not (response.values % 1).any():
+        raise OptionError(
+            f"{response.name} looks like a count and has an offset, which could be on the log "
+            f"scale or in its own units. Say which: {option}='poisson' or {option}='gaussian'."
+        )
+    return "gaussian"
+
+
+def _named(name: str, response: Variable, option: str) -> Any:
+    from statsmodels.genmod import families
+
+    def letters(text: str) -> str:
+        return re.sub("[^a-z]", "", text.lower())
+
+    known = {letters(key): value for key, value in NAMES.items()}
+    known["log"] = NAMES["log-binomial" if response.levels else "log-gaussian"]
+    if letters(name) not in known:
+        raise OptionError(
+            f"{option}={name!r} is not known. Choose one of {', '.join(map(repr, NAMES))}, "
+            "or pass a statsmodels family."
+        )
+    distribution, link = known[letters(name)]
+    shape = {"alpha": 1.0} if distribution == "NegativeBinomial" else {}
+    return getattr(families, distribution)(getattr(families.links, link)(), **shape)
+
+
+def check_range(family: Family, response: Variable, option: str) -> None:
+    """Refuse a response that the family cannot describe."""
+    if family.is_linear or (family.is_binomial and response.levels):
+        return
+    values = np.concatenate(family.responses(response))
+    if family.is_binomial:
+        fits, needs = values.min() >= 0 and values.max() <= 1, "two values, or shares from 0 to 1"
+    elif family.distribution == "Gaussian":
+        fits, needs = values.mean() > 0, "a positive mean"
+    elif family.distribution in ("Gamma", "InverseGaussian"):
+        fits, needs = values.min() > 0, "positive values"
+    else:
+        fits, needs = values.min() >= 0, "values that are not negative"
+    if not fits:
+        raise DataError(
+            f"{option} is {family}, which needs {needs}, but {response.name} runs from "
+            f"{values.min():g} to {values.max():g}. Recode it, or choose another family."
+        )

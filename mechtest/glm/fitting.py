@@ -1,0 +1,177 @@
+"""Fit one GLM to arrays, once or under many sets of row weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mechtest.arrays import Bools, Floats, Ints
+from mechtest.glm.families import Family
+from mechtest.glm.linalg import RANK_TOLERANCE, solve_in_order
+
+_MAX_STEPS = 100
+_MAX_OUTER = 2**23  # numbers in the table of each row's products of columns
+
+
+class Scoring:
+    """Fisher scoring on one design with orthonormal columns, for many weightings at once."""
+
+    def __init__(self, basis: Floats, response: Floats, family: Family, offset: Floats | None):
+        self.basis, self.response, self.family, self.offset = basis, response, family, offset
+
+    @cached_property
+    def _outer(self) -> tuple[Floats, Ints]:
+        """Each row's products of pairs of columns, and where each pair is in a square matrix."""
+        left, right = np.triu_indices(self.basis.shape[1])
+        place = np.empty((self.basis.shape[1],) * 2, dtype=int)
+        place[left, right] = place[right, left] = np.arange(len(left))
+        columns = self.basis.T
+        return columns[left] * columns[right], place
+
+    def _grams(self, weights: Floats) -> Floats:
+        if len(weights) > 1 and self.basis.size * self.basis.shape[1] <= _MAX_OUTER:
+            outer, place = self._outer
+            return (outer @ weights.T)[place]
+        rooted = (self.basis.T * np.sqrt(row) for row in weights)
+        return np.stack([columns @ columns.T for columns in rooted], axis=-1)
+
+    def predictor(self, coefficients: Floats) -> Floats:
+        linear = coefficients @ self.basis.T
+        return linear if self.offset is None else linear + self.offset
+
+    def fit(self, counts: Floats, start: Floats) -> tuple[Floats, Bools]:
+        """Coefficients for each row of ``counts``, and which of those fits are Firth's.
+
+        Firth's penalty is used only where the likelihood has no finite maximum. A direction that
+        a weighting cannot estimate stays at ``start``.
+        """
+        coefficients, converged = self._climb(counts, start, firth=False)
+        if not converged.all():
+            flat = self.flat_start(counts.mean(axis=0))
+            coefficients[~converged], _ = self._climb(counts[~converged], flat, firth=True)
+        return coefficients, ~converged
+
+    def flat_start(self, weights: Floats) -> Floats:
+        """The coefficients that come closest to giving every row the mean response."""
+        mean = np.average(self.response, weights=weights)
+        flat = np.full(len(self.basis), self.family.predictor(mean))
+        if self.offset is not None:
+            flat -= np.average(self.offset, weights=weights)
+        return flat @ self.basis
+
+    def _climb(self, counts: Floats, start: Floats, firth: bool) -> tuple[Floats, Bools]:
+        coefficients = np.tile(start, (len(counts), 1))
+        converged = np.zeros(len(counts), dtype=bool)
+        active = np.arange(len(counts))
+        predictor = self.predictor(start[None])
+        weights, scores = self.family.working(predictor, self.response)
+        floor = RANK_TOLERANCE * weights.mean() * counts[0].mean()
+        if self.family.is_linear:
+            gradient = (self.basis.T * scores) @ counts.T
+            step, _ = solve_in_order(self._grams(counts), gradient[:, None], floor)
+            return coefficients + step[:, 0].T, ~converged
+        # Steps are measured as the root mean square change in log odds, or log mean.
+        level = predictor.mean(keepdims=True)
+        unit = abs((self.family.nudged(level, 1e-3) - level).item()) * 1e3 * len(self.basis) ** 0.5
+        # Newton's method squares its error, so a step this small leaves none that matters.
+        tolerance = 1e-5 if self.family.is_logit and not firth else 1e-9
+        full_rank = None
+        for _ in range(_MAX_STEPS):
+            weights, scores = weights * counts, scores * counts
+            if firth:
+                weights, scores = self._penalised(predictor, weights, scores, counts, floor)
+            gradient = (self.basis.T @ scores.T)[:, None]
+            solution, kept = solve_in_order(self._grams(weights), gradient, floor)
+            step, rank = solution[:, 0].T, kept.sum(axis=0)
+            full_rank = rank if full_rank is None else full_rank
+            length = np.sqrt(np.einsum("ij,ij->i", step, step)) / unit
+            # Far from the start, as on the way to infinity, steps may grow with the distance.
+            reach = 1 + np.abs(coefficients[active] - start).max(axis=1) / unit
+            coefficients[active] += step * (reach / np.maximum(length, reach))[:, None]
+            # Under separation, weights vanish until some direction has no information left.
+            vanished = rank < full_rank
+            converged[active] = (length < tolerance) & ~vanished
+            going = (length >= tolerance) & ~vanished
+            if not going.any():
+                break
+            if not going.all():
+                active, counts, full_rank = active[going], counts[going], full_rank[going]
+            predictor = self.predictor(coefficients[active])
+            weights, scores = self.family.working(predictor, self.response)
+        return coefficients, converged
+
+    def _penalised(
+        self, predictor: Floats, weights: Floats, scores: Floats, counts: Floats, floor: float
+    ) -> tuple[Floats, Floats]:
+        """Weights and scores with Jeffreys' prior added, which for a logit is Firth's method."""
+        grams = self._grams(weights)
+        identity = np.broadcast_to(np.eye(len(grams))[..., None], grams.shape)
+        inverses = solve_in_order(grams, identity, floor)[0].transpose(2, 0, 1)
+        leverage = weights * np.einsum("mij,ij->mi", self.basis @ inverses, self.basis)
+        up, down = (self.family.working(predictor + h, self.response)[0] for h in (1e-4, -1e-4))
+        # Counting each leverage as that much of a row keeps the steps from overshooting.
+        inflated = weights * (1 + leverage / np.where(counts > 0, counts, 1))
+        return inflated, scores + leverage * np.log(up / down) / 4e-4
+
+
+@dataclass(frozen=True, eq=False)
+class GlmFit:
+    """One fitted GLM.
+
+    ``params`` is one solution; only those that are ``estimable`` are the same in every solution.
+    The model was fitted on ``scoring.basis``, the design times ``to_params``, whose columns are
+    orthonormal. ``weights`` and ``scores`` are each row's, before the fit's own row weights.
+    """
+
+    scoring: Scoring
+    coefficients: Floats
+    to_params: Floats
+    estimable: Bools
+    separated: bool
+    predictor: Floats
+    weights: Floats
+    scores: Floats
+
+    @property
+    def params(self) -> Floats:
+        return self.to_params @ self.coefficients
+
+    @property
+    def rank(self) -> int:
+        return len(self.coefficients)
+
+
+def fit_glm(
+    design: Floats,
+    response: Floats,
+    family: Family,
+    *,
+    weights: Floats | None = None,
+    offset: Floats | None = None,
+) -> GlmFit:
+    """Maximum likelihood, or Firth's fit under separation. The design may be rank-deficient."""
+    lengths = np.sqrt(np.einsum("ij,ij->j", design, design))
+    lengths[lengths == 0] = 1
+    # The singular values of the rows keep twice the digits that normal equations would.
+    scaled = design / lengths
+    _, singular, right = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
+    rank = np.count_nonzero(singular > 1e-11 * singular[0])
+    rotation = right[:rank].T / singular[:rank]
+    estimable = np.einsum("ij,ij->j", right[:rank], right[:rank]) > 1 - 1e-12
+    scoring = Scoring(scaled @ rotation, response, family, offset)
+    counts = np.ones(len(design)) if weights is None else weights
+    coefficients, separated = np.zeros((1, 0)), np.zeros(1, dtype=bool)
+    if rank:
+        coefficients, separated = scoring.fit(counts[None], scoring.flat_start(counts))
+    predictor = scoring.predictor(coefficients[0])
+    return GlmFit(
+        scoring,
+        coefficients[0],
+        rotation / lengths[:, None],
+        estimable,
+        bool(separated[0]),
+        predictor,
+        *family.working(predictor, response),
+    )

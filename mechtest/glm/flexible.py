@@ -1,0 +1,246 @@
+"""Flexible terms: a cubic spline of each number, and the products of pairs of variables.
+
+They let a model absorb a curve that its formula misses. Everything that is learnt from the data
+here is a sum over rows, so partitions of a table give the same terms as the whole.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from mechtest.arrays import Floats
+from mechtest.design.study import Variable
+from mechtest.glm.moments import Moments, row_blocks
+
+MAX_COLUMNS = 200
+MAX_LEVELS = 100  # a category with more has no product that would fit beside the rest
+
+# Quartiles are read from a histogram of z / (1 + |z|). The odd width keeps round values of z,
+# which rounding could push either way, off the edges of the bins.
+_BINS = 2049
+_BINS_PER_UNIT = 1023.9173
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """How a variable is standardised, and where its spline bends.
+
+    For a category, ``center`` and ``spread`` have an entry for each level's indicator.
+    ``knots`` is None for a variable that cannot be curved: a category, or a two-valued number.
+    """
+
+    center: Floats
+    spread: Floats
+    knots: tuple[float, ...] | None = None
+
+    @property
+    def width(self) -> int:
+        return max(len(self.center) - 1, 1)
+
+    def standardise(self, values: Floats) -> Floats:
+        """Shape (1, rows) for a number, and (levels, rows) for a category."""
+        levels = len(self.center)
+        raw = values if levels == 1 else values == np.arange(levels)[:, None]
+        standard = raw - self.center[:, None]
+        standard *= 1 / self.spread[:, None]
+        return standard
+
+
+@dataclass(frozen=True)
+class Block:
+    """Columns that are kept or left out together; ``variables`` are positions in the list."""
+
+    kind: Literal["line", "curve", "product"]
+    variables: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Flexible:
+    """The recipe for flexible columns. It holds no row."""
+
+    scales: tuple[Scale, ...] = ()
+    blocks: tuple[Block, ...] = ()
+
+    def width_of(self, block: Block) -> int:
+        first, last = self.scales[block.variables[0]], self.scales[block.variables[-1]]
+        if block.kind == "curve":
+            return 2 + len(first.knots or ())
+        return first.width * (last.width if block.kind == "product" else 1)
+
+    @property
+    def width(self) -> int:
+        return sum(map(self.width_of, self.blocks))
+
+    def fill(self, out: Floats, variables: Sequence[Variable], rows: slice) -> None:
+        """Write the columns of the given rows into ``out``, of shape (width, rows)."""
+        standard = {
+            i: self.scales[i].standardise(variables[i].values[rows])[: self.scales[i].width]
+            for i in {i for block in self.blocks for i in block.variables}
+        }
+        start = 0
+        for block in self.blocks:
+            first, last = standard[block.variables[0]], standard[block.variables[-1]]
+            part = out[start : start + self.width_of(block)]
+            start += len(part)
+            if block.kind == "product":
+                np.multiply(first[:, None], last, out=part.reshape(len(first), len(last), -1))
+            elif block.kind == "curve":
+                _fill_curve(part, first[0], self.scales[block.variables[0]].knots or ())
+            else:
+                part[:] = first
+
+    def scores(
+        self, variables: Sequence[Variable], residual: Floats, rows: slice, counts: Floats | None
+    ) -> Floats:
+        """Sums, over the given rows, from which `within_budget` ranks blocks without building any.
+
+        With z the standardised columns and e the residual: Σ e·z_j·z_k and Σ (e·z_j·z_k)², each
+        with one more row for the cubes.
+        """
+        pairs = zip(self.scales, variables, strict=True)
+        z = np.vstack([scale.standardise(variable.values[rows]) for scale, variable in pairs])
+        square = z * z
+        first = residual if counts is None else residual * counts
+        second, cube = first * residual, square * z
+        return np.array(
+            [
+                np.vstack([(z * first) @ z.T, cube @ first]),
+                np.vstack([(square * second) @ square.T, (cube * cube) @ second]),
+            ]
+        )
+
+    def within_budget(
+        self, budget: int, scores: Sequence[Floats], favoured: frozenset[int] = frozenset()
+    ) -> Flexible:
+        """Keep the blocks that fit: those of ``favoured`` variables, then the highest scoring."""
+        squared = np.max([total**2 / np.maximum(spread, 1e-300) for total, spread in scores], 0)
+        ends = np.cumsum([0, *(len(scale.center) for scale in self.scales)])
+        spans = [slice(*pair) for pair in itertools.pairwise(ends)]
+
+        def priority(block: Block) -> tuple[bool, bool, float]:
+            first, last = spans[block.variables[0]], spans[block.variables[-1]]
+            score = squared[first, last].mean()
+            if block.kind == "curve":
+                score = (score + squared[-1, first].mean()) / 2
+            return block.kind != "line", favoured.isdisjoint(block.variables), -score
+
+        kept = set()
+        for block in sorted(self.blocks, key=priority):
+            if self.width_of(block) <= budget:
+                budget -= self.width_of(block)
+                kept.add(block)
+        return replace(self, blocks=tuple(block for block in self.blocks if block in kept))
+
+
+def _fill_curve(out: Floats, z: Floats, knots: tuple[float, ...]) -> None:
+    """With 1 and z, these columns span the cubic splines with the given knots."""
+    np.multiply(z, z, out=out[0])
+    np.multiply(out[0], z, out=out[1])
+    if knots:
+        # Each truncated cube faces away from the long tail, where all would look like z³.
+        clip = np.minimum if knots[len(knots) // 2] <= 0 else np.maximum
+        beyond = z - np.array(knots)[:, None]
+        clip(beyond, 0.0, out=beyond)
+        np.multiply(beyond, beyond, out=out[2:])
+        out[2:] *= beyond
+
+
+def value_moments(variables: Sequence[Variable], counts: Floats | None) -> Moments:
+    """The first thing to learn: the variables' means and spreads."""
+    total = Moments.empty(len(variables))
+    for rows in row_blocks(len(variables[0].values) if variables else 0, len(variables)):
+        columns = np.array([variable.values[rows] for variable in variables], dtype=float)
+        total += Moments.of(columns, None if counts is None else counts[rows])
+    return total
+
+
+def histograms(variables: Sequence[Variable], moments: Moments, counts: Floats | None) -> Floats:
+    """The second: for each variable, the rows in each level or in each of a fixed set of bins."""
+    tallies = np.zeros((len(variables), _BINS))
+    for tally, variable, mean, scale in zip(
+        tallies, variables, moments.mean, moments.scale, strict=True
+    ):
+        for rows in row_blocks(len(variable.values), 8):
+            place = variable.values[rows]
+            if not variable.levels:
+                place = place - mean
+                place /= np.abs(place) + scale
+                place *= _BINS_PER_UNIT
+                place += _BINS / 2
+            tally += np.bincount(place.astype(int), None if counts is None else counts[rows], _BINS)
+    return tallies
+
+
+def every_block(variables: Sequence[Variable], moments: Moments, tallies: Floats) -> Flexible:
+    """All the flexible terms of these variables, from their moments and histograms."""
+    scales = []
+    for variable, mean, scale, tally in zip(
+        variables, moments.mean, moments.scale, tallies, strict=True
+    ):
+        if variable.levels:
+            share = tally[: len(variable.levels)] / moments.count
+            scales.append(Scale(share, np.sqrt(np.maximum(share * (1 - share), 1e-12))))
+        else:
+            scales.append(Scale(np.array([mean]), np.array([scale]), _quartiles(tally)))
+    positions = range(len(variables))
+    blocks = [
+        *(Block("line", (i,)) for i in positions),
+        *(Block("curve", (i,)) for i in positions if scales[i].knots is not None),
+        *(Block("product", pair) for pair in itertools.combinations(positions, 2)),
+    ]
+    return Flexible(tuple(scales), tuple(blocks))
+
+
+def _quartiles(tally: Floats) -> tuple[float, ...] | None:
+    """The distinct quartiles strictly inside the range, in standard units."""
+    occupied = np.flatnonzero(tally)
+    if len(occupied) <= 2:
+        return None
+    running = np.cumsum(tally)
+    targets = running[-1] * np.array([0.25, 0.5, 0.75])
+    # The mean of the lower and upper quartile bins is the same if the variable changes sign.
+    bins = (
+        np.searchsorted(running, targets, "left") + np.searchsorted(running, targets, "right")
+    ) / 2
+    inside = sorted({place for place in bins.tolist() if occupied[0] < place < occupied[-1]})
+    squashed = [(place + 0.5 - _BINS / 2) / _BINS_PER_UNIT for place in inside]
+    return tuple(value / (1 - abs(value)) for value in squashed)
+
+
+def can_flex(variable: Variable) -> bool:
+    return len(variable.levels) != 1 and len(variable.levels) <= MAX_LEVELS
+
+
+def learn_flexible(
+    variables: Sequence[Variable], residuals: Sequence[Floats], budget: int = MAX_COLUMNS
+) -> Flexible:
+    """The recipe for variables in memory, all of which `can_flex`.
+
+    Over ``budget`` columns, the blocks that best explain any of ``residuals`` are kept.
+    """
+    moments = value_moments(variables, None)
+    flexible = every_block(variables, moments, histograms(variables, moments, None))
+    if flexible.width <= budget:
+        return flexible
+    blocks = list(row_blocks(len(variables[0].values), len(variables)))
+    scores = [
+        np.sum([flexible.scores(variables, residual[rows], rows, None) for rows in blocks], axis=0)
+        for residual in residuals
+    ]
+    return flexible.within_budget(budget, scores)
+
+
+def flexible_matrix(
+    variables: Sequence[Variable], residuals: Sequence[Floats], budget: int = MAX_COLUMNS
+) -> Floats:
+    """The flexible columns, linear ones included but no constant, as (rows, columns)."""
+    usable = [variable for variable in variables if can_flex(variable)]
+    flexible = learn_flexible(usable, residuals, budget)
+    out = np.empty((flexible.width, len(residuals[0])))
+    flexible.fill(out, usable, slice(None))
+    return out.T

@@ -1,0 +1,76 @@
+"""Linear algebra on stacks of symmetric matrices that may be singular."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from mechtest.arrays import Bools, Floats, Ints
+
+# Cross-products of well-scaled columns carry rounding near 1e-15 of their largest eigenvalue.
+RANK_TOLERANCE = 1e-10
+
+
+def power(matrices: Floats, exponent: float, floor: float = 0.0) -> tuple[Floats, Ints]:
+    """A power of each positive semi-definite matrix, on its range, and each one's rank.
+
+    Eigenvalues count as zero up to ``floor``, or if they are rounding beside the largest.
+    """
+    values, vectors = np.linalg.eigh(matrices)
+    kept = values > np.maximum(RANK_TOLERANCE * values[..., -1:], floor)
+    raised = np.where(kept, values, 1.0) ** exponent * kept
+    return (vectors * raised[..., None, :]) @ transpose(vectors), kept.sum(axis=-1)
+
+
+def transpose(matrices: Floats) -> Floats:
+    return matrices.swapaxes(-1, -2)
+
+
+def apply(matrices: Floats, vectors: Floats) -> Floats:
+    """Each matrix times its own vector."""
+    return np.einsum("...ij,...j->...i", matrices, vectors)
+
+
+def solve_in_order(grams: Floats, right: Floats, floor: float | Floats) -> tuple[Floats, Bools]:
+    """Solve normal equations, giving zero to each column that earlier columns already span.
+
+    The stack is the last axis, which makes a thousand small systems a few array operations:
+    ``grams`` is (p, p, stack) and ``right`` (p, r, stack). A column is spanned if what is left
+    of its sum of squares is at most ``floor``. Also returns which columns were kept, (p, stack).
+    """
+    size, _, stack = grams.shape
+    if stack < 8:  # too few to pay for the loop below, unless one is singular
+        with suppress(np.linalg.LinAlgError):
+            leading = grams.transpose(2, 0, 1)
+            kept = np.linalg.cholesky(leading).diagonal(axis1=1, axis2=2).T ** 2 > floor
+            if kept.all():
+                return np.linalg.solve(leading, right.transpose(2, 0, 1)).transpose(1, 2, 0), kept
+    work = np.concatenate([grams, right], axis=1)
+    kept = np.empty((size, stack), dtype=bool)
+    for j in range(size):
+        kept[j] = work[j, j] > floor
+        row = work[j, j + 1 :] * (kept[j] / np.where(kept[j], work[j, j], 1.0))
+        work[j + 1 :, j + 1 :] -= work[j, j + 1 : size, None] * row
+        work[j, j + 1 :] = row
+    solution = work[:, size:]
+    for j in range(size - 1, 0, -1):
+        solution[:j] -= work[:j, j, None] * solution[j]
+    return solution, kept
+
+
+def independent_columns(columns: Floats) -> tuple[Ints, Floats]:
+    """The columns that earlier ones do not span, and the triangular factor of their QR form."""
+    lengths = np.sqrt(np.einsum("ij,ij->j", columns, columns))
+    kept = np.flatnonzero(lengths > 0)
+    reduced = columns
+    while True:
+        factor = np.linalg.qr(reduced[:, kept], mode="r")
+        left = np.zeros(len(kept))
+        left[: len(factor)] = np.abs(factor.diagonal())
+        spanned = np.flatnonzero(left <= 1e-11 * lengths[kept])
+        if not len(spanned):
+            return kept, factor
+        # Past a spanned column the factor's diagonal is arbitrary, so drop one and start again,
+        # from the factor, which has the same cross-products in fewer rows.
+        reduced = np.zeros((len(factor), columns.shape[1]))
+        reduced[:, kept] = factor
+        kept = np.delete(kept, spanned[0])
