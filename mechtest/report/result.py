@@ -138,7 +138,7 @@ class TestResult(Reportable):
 def row_fields(nobs: int, lost: Mapping[str, int]) -> list[tuple[str, str]]:
     """The header fields that count the rows used, and those lost by cause."""
     causes = {cause: int(rows) for cause, rows in lost.items() if rows}
-    fields = [("Rows used", number(round(nobs))), ("Rows lost", number(sum(causes.values())))]
+    fields = [("Rows used", number(int(nobs))), ("Rows lost", number(sum(causes.values())))]
     if causes:
         largest_first = sorted(causes.items(), key=lambda item: -item[1])
         counted = [f"{cause} ({rows:,})" for cause, rows in largest_first]

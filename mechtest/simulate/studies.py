@@ -1,0 +1,100 @@
+"""What the generators return, and the checks that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import pandas as pd
+
+import mechtest
+from mechtest.errors import OptionError
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SimulatedStudy:
+    """A multi-environment study whose truth is known.
+
+    Attributes
+    ----------
+    formula_a, formula_y, data, env
+        The arguments of `mechtest.fit`.
+    options : mapping
+        Further keywords that this study needs, such as ``weights`` or ``family_y``.
+    confounded : bool
+        Whether a hidden variable causes both the treatment and the outcome.
+    effect : float
+        The average effect of one unit of treatment, or of the second arm against the first, on
+        the scale of the outcome model's linear predictor.
+    hidden : Series
+        The hidden variable, for each row of ``data``.
+    sources : mapping
+        For covariates taken from real data, the column that each one came from.
+    """
+
+    formula_a: str
+    formula_y: str
+    data: pd.DataFrame = field(repr=False)
+    env: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    confounded: bool
+    effect: float
+    hidden: pd.Series = field(repr=False)
+    sources: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def fit(self, **options: Any) -> Any:
+        """Run `mechtest.fit` on this study, with its own options and any that are given."""
+        options = {**self.options, **options}
+        return mechtest.fit(self.formula_a, self.formula_y, self.data, self.env, **options)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SimulatedTrial:
+    """A randomised trial and observational studies of the same treatment.
+
+    Attributes
+    ----------
+    formula_a, formula_y : str
+        The treatment model, and an outcome model with main effects in each arm.
+    trial : DataFrame
+        The trial's rows.
+    studies : tuple of DataFrame
+        The rows of each observational study. ``observational`` is the first.
+    groups : str
+        The column that names each row's subgroup.
+    allocation : float
+        The chance of treatment in the trial.
+    effects : Series
+        The true average effect in each subgroup: in the trial's population where the trial
+        covers the subgroup, and otherwise in the observational population.
+    gaps : DataFrame
+        For each row of the trial, and with a column for each study, how far the effect that the
+        study shows for such a person exceeds the true one.
+    """
+
+    formula_a: str
+    formula_y: str
+    trial: pd.DataFrame = field(repr=False)
+    studies: tuple[pd.DataFrame, ...] = field(repr=False)
+    groups: str
+    allocation: float
+    effects: pd.Series = field(repr=False)
+    gaps: pd.DataFrame = field(repr=False)
+
+    @property
+    def observational(self) -> pd.DataFrame:
+        return self.studies[0]
+
+    @property
+    def confounded(self) -> bool:
+        """Whether any of the observational studies is biased."""
+        return bool(self.gaps.to_numpy().any())
+
+
+def check_counts(least: int = 1, /, **counts: object) -> None:
+    """Refuse a count that is not a whole number, or is too small."""
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or int(count) < least:
+            raise OptionError(f"{name} must be a whole number of at least {least}, not {count!r}.")
