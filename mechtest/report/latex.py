@@ -92,7 +92,7 @@ def _letter(letter: str) -> str:
     """A character that pdflatex has no glyph for is written as its code point."""
     if letter in _SIGNS or letter.isascii():
         return _SIGNS.get(letter, letter)
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if not marks or not all(mark in _ACCENTS for mark in marks):
         return f"{{[}}U+{ord(letter):04X}{{]}}"
     written = _letter(base)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -173,7 +174,7 @@ def cohort(
 
 
 def _treat(
-    kind: Treatment, leanings: list[Floats], people: People, noise: Floats
+    kind: Treatment, leanings: Sequence[Floats], people: People, noise: Floats
 ) -> tuple[Floats, pd.Series]:
     """The treatment on the mechanism's scale, and as it is recorded."""
     if kind == "continuous":

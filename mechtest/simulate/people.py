@@ -84,5 +84,7 @@ def draw_people(
         sampled = 0.15 + 0.7 * expit(1.5 * chance_a * chance_y + 0.5 * design[:, 1])
         data["weight"] = 100 / sampled
         kept = rng.random(total) < sampled
-    arrays = (state, design, frailty, chance_a, chance_y)
-    return People(data[kept].reset_index(drop=True), *(array[kept] for array in arrays))
+    arrays = (design, frailty, chance_a, chance_y)
+    return People(
+        data[kept].reset_index(drop=True), state[kept], *(array[kept] for array in arrays)
+    )

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
 
-from mechtest.arrays import Floats, Seed
+from mechtest.arrays import Floats, Ints, Seed
 from mechtest.errors import OptionError, check_choice
 from mechtest.simulate.columns import numbered, skew
 from mechtest.simulate.studies import SimulatedTrial, check_counts
@@ -132,7 +132,7 @@ def trial(
         x[4] = x[4] > 0
         return x
 
-    def rows(x: Floats, a: Floats, added: Floats | float) -> pd.DataFrame:
+    def rows(x: Floats, a: Ints, added: Floats | float) -> pd.DataFrame:
         y, chance = model.mean(x, a, added), rng.normal(size=len(a))
         if outcome == "continuous":
             noise = skew(chance) if skewed else chance
@@ -179,7 +179,7 @@ class _OutcomeModel:
     pure_noise: bool
     level: float
 
-    def mean(self, x: Floats, a: Floats | float, added: Floats | float) -> Floats:
+    def mean(self, x: Floats, a: Ints | int, added: Floats | float) -> Floats:
         f = (not self.pure_noise) * (x[0] + 0.5 * (x[1] + x[2]) + 0.5 * (a - 0.5) * (1 + x[0]))
         f = f + self.curved * 0.5 * (x[0] ** 2 + a * x[1] ** 2) + self.level + added
         return f if self.kind == "continuous" else expit(f + _LOG_ODDS[self.kind])
