@@ -1,0 +1,234 @@
+"""From a frame and formulas to a `Study`, one stage after another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mechtest.design.columns import Column
+from mechtest.design.effects import unit_change
+from mechtest.design.engines import EngineName
+from mechtest.design.environments import arrange, check_environments, read_groups
+from mechtest.design.evaluation import Evaluator
+from mechtest.design.formulas import Formula, parse_formula, parse_pair
+from mechtest.design.frames import Frame
+from mechtest.design.rows import Table, check_rows_left, complete_rows, read_columns
+from mechtest.design.scope import Context
+from mechtest.design.study import Study, Variable
+from mechtest.design.text import show
+from mechtest.design.weights import (
+    WEIGHTS,
+    read_numbers,
+    scale_weights,
+    take_numbers,
+    total_offset,
+)
+from mechtest.errors import DataError, FormulaError
+
+
+def build_study(
+    formula_a: str,
+    formula_y: str,
+    data: Any,
+    env: Any,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    cluster: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    offset_a: Any = None,
+    exposure_a: Any = None,
+    engine: EngineName = "formulaic",
+    context: Context,
+) -> Study:
+    """Check a study's rows and formulas, and turn them into arrays.
+
+    Parameters
+    ----------
+    formula_a, formula_y
+        The models of the treatment and of the outcome.
+    data
+        A pandas, polars or Arrow table, or a mapping of columns.
+    env, cluster
+        A column's name, a list of names, or a label for each row.
+    weights, freq_weights
+        A column's name, or a number for each row.
+    offset, exposure, offset_a, exposure_a
+        The same, for the outcome's model and for the treatment's.
+    engine
+        The library whose grammar, transforms and column names are used.
+    context
+        Where the formulas' functions and constants are looked up: see `caller_context`.
+    """
+    given = _given(
+        weights=weights,
+        freq_weights=freq_weights,
+        cluster=cluster,
+        offset=offset,
+        exposure=exposure,
+        offset_a=offset_a,
+        exposure_a=exposure_a,
+    )
+    frame = Frame(data)
+    reserved = _named_columns(env, *given.values())
+    treatment, outcome = parse_pair(formula_a, formula_y, frame, engine=engine, reserved=reserved)
+    study, evaluator = _assemble([treatment, outcome], frame, env, given, engine, context)
+    response = study.treatment.response
+    _check_varies_within(response, study)
+    change = unit_change(evaluator, treatment, outcome, response, study.row_weights)
+    own = frozenset(treatment.response_columns) - frozenset(treatment.covariates)
+    return replace(study, treatment_columns=own, unit_change=change)
+
+
+def build_outcome_study(
+    formula_y: str,
+    data: Any,
+    env: Any,
+    *,
+    engine: EngineName = "formulaic",
+    context: Context,
+    **options: Any,
+) -> Study:
+    """Like `build_study`, for tests that have no model of the treatment.
+
+    The study's ``treatment`` is its ``outcome``, and ``treatment_columns`` is empty. ``options``
+    are ``weights``, ``freq_weights``, ``cluster``, ``offset`` and ``exposure``.
+    """
+    given = _given(**options)
+    frame = Frame(data)
+    reserved = _named_columns(env, *given.values())
+    free = [name for name in frame.columns if name not in reserved]
+    outcome = parse_formula(formula_y, frame.names, engine=engine, dot=free)
+    return _assemble([outcome], frame, env, given, engine, context)[0]
+
+
+def check_varies(role: str, response: Variable) -> None:
+    """Refuse a treatment or an outcome that has one value."""
+    values = response.values
+    if values.min() == values.max():
+        value = repr(response.levels[int(values[0])]) if response.levels else f"{values[0]:g}"
+        raise DataError(
+            f"The {role} {response.name!r} is {value} in every row that can be used, so there "
+            "is nothing to model. Check the column, and which rows have missing values."
+        )
+
+
+def check_outcome(response: Variable) -> None:
+    """Refuse an outcome that is constant, or has more than two categories."""
+    check_varies("outcome", response)
+    if len(response.levels) > 2:
+        raise DataError(
+            f"The outcome {response.name!r} has {len(response.levels):,} categories: "
+            f"{show(response.levels)}. Make it a number, or choose an event, as in "
+            f"I({response.name} == {response.levels[-1]!r})."
+        )
+
+
+def date_notes(table: Table, formulas: Sequence[Formula]) -> tuple[str, ...]:
+    """A note for each date or duration that is used as a number."""
+    factors = [f for formula in formulas for f in (formula.response, *formula.factors.values())]
+    bare = dict.fromkeys(f.columns[0] for f in factors if f and f.code is None)
+    units = {"date": "days since 1970", "duration": "days"}
+    return tuple(
+        f"{name} is counted in {units[kind]}."
+        for name in bare
+        if (kind := table.columns[name].kind) in units
+    )
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {role: value for role, value in options.items() if value is not None}
+
+
+def _named_columns(*options: Any) -> set[str]:
+    """The columns that options name, or were taken from."""
+    parts = [p for o in options for p in (o[:10] if isinstance(o, list | tuple) else [o])]
+    names = (part if isinstance(part, str) else getattr(part, "name", None) for part in parts)
+    return {name for name in names if isinstance(name, str)}
+
+
+def _assemble(
+    formulas: Sequence[Formula],
+    frame: Frame,
+    env: Any,
+    given: Mapping[str, Any],
+    engine: str,
+    context: Context,
+) -> tuple[Study, Evaluator]:
+    env_columns = read_groups(frame, "env", env)
+    _check_env_is_no_term(env_columns, formulas, _named_columns(env))
+    clusters = read_groups(frame, "cluster", given["cluster"]) if "cluster" in given else []
+    options = {r: read_numbers(frame, r, value) for r, value in given.items() if r != "cluster"}
+    columns = read_columns(frame, formulas)
+
+    needed = [*env_columns, *columns.values(), *options.values(), *clusters]
+    keep, lost = complete_rows(frame.n_rows, needed, [options[r] for r in WEIGHTS if r in options])
+    check_rows_left(keep, lost, needed)
+    environments = arrange(env_columns, clusters, keep)
+    numbers = take_numbers(options, environments.rows)
+    counts = numbers.get("freq_weights")
+    check_environments(environments, counts)
+
+    table = Table.take(columns, environments.rows, frame.names)
+    evaluator = Evaluator(table, engine=engine, context=context)
+    n_envs = len(environments.labels)
+    models = []
+    for formula in formulas:
+        suffix = "" if formula is formulas[-1] else "_a"
+        offset = total_offset(numbers.get(f"offset{suffix}"), numbers.get(f"exposure{suffix}"))
+        models.append(evaluator.model(formula, offset, n_envs=n_envs))
+    if len(models) == 2:
+        check_varies("treatment", models[0].response)
+    check_outcome(models[-1].response)
+
+    weights = numbers.get("weights")
+    names = {role: [column] for role, column in options.items()} | {"cluster": clusters}
+    study = Study(
+        treatment=models[0],
+        outcome=models[-1],
+        env_name=environments.name,
+        labels=environments.labels,
+        bounds=environments.bounds,
+        treatment_columns=frozenset(),
+        weights=None if weights is None else scale_weights(weights, counts, environments.bounds),
+        freq_weights=counts,
+        cluster=environments.cluster,
+        options={role: _option_name(role, given[role], names[role]) for role in given},
+        lost=lost,
+        notes=date_notes(table, formulas),
+    )
+    return study, evaluator
+
+
+def _option_name(role: str, given: Any, columns: Sequence[Column]) -> str:
+    names = ", ".join(column.name for column in columns)
+    return "array" if names == role and not isinstance(given, str) else names
+
+
+def _check_env_is_no_term(
+    env: Sequence[Column], formulas: Sequence[Formula], names: set[str]
+) -> None:
+    # One column of several, such as the year of state and year, is merely constant within each.
+    if len(env) == 1 and len(names) != 1:
+        return
+    names = names if len(env) == 1 else {column.name for column in env}
+    for formula in formulas:
+        if names <= set(formula.columns):
+            raise FormulaError(
+                f"{show(sorted(names))} names the environments, so it cannot be in "
+                f"{formula.text!r}. Remove it: each environment has coefficients of its own."
+            )
+
+
+def _check_varies_within(treatment: Variable, study: Study) -> None:
+    values, starts = treatment.values, study.bounds[:-1]
+    if (np.minimum.reduceat(values, starts) == np.maximum.reduceat(values, starts)).all():
+        raise DataError(
+            f"The treatment {treatment.name!r} is constant within every environment of "
+            f"{study.env_name!r}, so none can show its effect. Choose larger environments, in "
+            "which it varies."
+        )

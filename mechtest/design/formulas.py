@@ -1,0 +1,188 @@
+"""Formulas parsed into terms and factors, and checked against each other. No rows are read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from mechtest.design.engines import Engine, Labels, get_engine, parse_side
+from mechtest.design.expressions import Factor, compile_factor
+from mechtest.design.frames import Frame, suggest
+from mechtest.design.grammar import check_operators, mask
+from mechtest.design.limits import check_terms
+from mechtest.errors import FormulaError
+
+_DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A parsed formula. ``factors`` are those on the right-hand side, by label."""
+
+    text: str
+    engine: Engine
+    response: Factor | None
+    terms: Labels
+    factors: Mapping[str, Factor]
+
+    @cached_property
+    def response_columns(self) -> tuple[str, ...]:
+        return self.response.columns if self.response else ()
+
+    @cached_property
+    def covariates(self) -> tuple[str, ...]:
+        """The data columns on the right-hand side, in the order of the terms."""
+        return tuple(dict.fromkeys(c for factor in self.factors.values() for c in factor.columns))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.response_columns + self.covariates))
+
+
+def parse_formula(
+    text: str,
+    names: tuple[str, ...],
+    *,
+    engine: str = "formulaic",
+    has_response: bool = True,
+    dot: Collection[str] = (),
+) -> Formula:
+    """Parse a formula. Nothing in it is evaluated.
+
+    Parameters
+    ----------
+    names
+        The columns of the data.
+    has_response
+        False for a right-hand side alone, with or without a leading ``~``.
+    dot
+        The columns that ``.`` stands for, apart from the response.
+    """
+    if not isinstance(text, str):
+        raise FormulaError(
+            f"A formula must be a string such as 'Y ~ A + X', not {type(text).__name__}."
+        )
+    return _parse(text, names, get_engine(engine), has_response, tuple(dot) if "." in text else ())
+
+
+def parse_pair(
+    formula_a: str, formula_y: str, frame: Frame, *, engine: str, reserved: Collection[str] = ()
+) -> tuple[Formula, Formula]:
+    """Parse and check both formulas. ``.`` leaves out the outcome and ``reserved`` columns."""
+    free = [name for name in frame.columns if name not in reserved]
+    outcome = parse_formula(formula_y, frame.names, engine=engine, dot=free)
+    free = [name for name in free if name not in outcome.response_columns]
+    treatment = parse_formula(formula_a, frame.names, engine=engine, dot=free)
+    check_roles(treatment, outcome)
+    return treatment, outcome
+
+
+def check_roles(treatment: Formula, outcome: Formula) -> None:
+    """Refuse formulas that are not a treatment's model and the model of its outcome."""
+    assert treatment.response and outcome.response
+    a, y = treatment.response.label, outcome.response.label
+    # A change from baseline may have the baseline as a covariate, so only the rest is its own.
+    own_a = set(treatment.response_columns) - set(treatment.covariates)
+    own_y = set(outcome.response_columns) - set(outcome.covariates)
+    if set(treatment.response_columns) == set(outcome.response_columns):
+        raise FormulaError(
+            f"Both formulas model {a!r}. The first is for the treatment, as in 'A ~ X', and the "
+            "second for the outcome, as in 'Y ~ A + X'."
+        )
+    has_treatment = not own_a.isdisjoint(outcome.covariates)
+    if own_y <= set(treatment.columns):
+        if not has_treatment:
+            raise FormulaError(
+                f"The formulas look swapped: {treatment.text!r} comes first, but models {a!r} "
+                f"given {y!r}. Give the treatment's formula first, then the outcome's."
+            )
+        raise FormulaError(
+            f"The outcome {y!r} is in the treatment formula {treatment.text!r}. Remove it: only "
+            "what comes before treatment belongs there."
+        )
+    if not has_treatment:
+        raise FormulaError(
+            f"The treatment {a!r} is not in the outcome formula {outcome.text!r}. Add it as a term."
+        )
+
+
+@lru_cache(maxsize=256)
+def _parse(
+    text: str, names: tuple[str, ...], engine: Engine, has_response: bool, dot: tuple[str, ...]
+) -> Formula:
+    left, right = _split(text, has_response)
+    known = frozenset(names)
+    response = None
+    if has_response:
+        check_operators(text, left)
+        labels = parse_side(engine, text, left, intercept=False)
+        if len(labels) != 1 or len(labels[0]) != 1 or _is_subtraction(left):
+            raise FormulaError(
+                f"{text!r} must have one response before the ~. Put arithmetic in I(), as in "
+                "I(after - before), and a name with signs in backticks."
+            )
+        response = _factor(labels[0][0], text, known)
+    right = _expand_dot(text, right, [c for c in dot if not response or c not in response.columns])
+    check_operators(text, right)
+    terms = parse_side(engine, text, right, intercept=True)
+    if not terms:
+        raise FormulaError(f"{text!r} has no terms. For an intercept alone, write '~ 1'.")
+    check_terms(text, len(terms))
+    _check_removed_names(text, right, known)
+    used = dict.fromkeys(label for term in terms for label in term)
+    factors = {label: _factor(label, text, known) for label in used}
+    formula = Formula(text, engine, response, terms, factors)
+    if response and set(response.columns) <= set(formula.covariates):
+        raise FormulaError(f"{response.label!r} is on both sides of {text!r}. Remove the term.")
+    return formula
+
+
+def _split(text: str, has_response: bool) -> tuple[str, str]:
+    text = text.replace("\n", " ").replace("\r", " ")
+    masked = mask(text)
+    position = masked.find("~")
+    left, right = text[: max(position, 0)].strip(), text[position + 1 :].strip()
+    if masked.count("~") > 1 or not right or bool(left) != has_response:
+        form = "response ~ terms" if has_response else "~ terms"
+        raise FormulaError(f"The formula {text!r} must have the form {form!r}.")
+    return left, right
+
+
+def _is_subtraction(side: str) -> bool:
+    return "-" in mask(side)
+
+
+def _expand_dot(text: str, side: str, columns: list[str]) -> str:
+    for match in reversed(list(_DOT.finditer(mask(side)))):
+        if not columns:
+            raise FormulaError(f"There are no columns for the . in {text!r} to stand for.")
+        check_terms(text, len(columns))
+        every = " + ".join(f"`{name}`" for name in columns)
+        side = f"{side[: match.start()]}({every}){side[match.end() :]}"
+    return side
+
+
+def _check_removed_names(text: str, side: str, names: Collection[str]) -> None:
+    """Taking away a term that is not there does nothing, so a misspelt one would stay in."""
+    for match in re.finditer(r"-\s*([^\W\d][\w.]*)", mask(side)):
+        name = side[match.start(1) : match.end(1)]
+        if name == match[1] and name not in names:
+            raise _unknown(name, text, names)
+
+
+def _factor(label: str, text: str, names: Collection[str]) -> Factor:
+    factor = compile_factor(label, names)
+    for name in factor.columns:
+        if name not in names:
+            raise _unknown(name, text, names)
+    if not factor.columns:
+        words = re.findall(r"[^\W\d][\w.]*(?![\w.]*\()", label)
+        raise _unknown(words[0] if words else label, text, names)
+    return factor
+
+
+def _unknown(name: str, text: str, names: Collection[str]) -> FormulaError:
+    hint = suggest(name, sorted(names)) or " Formulas can use only the data's own columns."
+    return FormulaError(f"{name!r} in {text!r} is not a column of the data.{hint}")

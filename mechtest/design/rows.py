@@ -1,0 +1,94 @@
+"""One choice of rows for every formula and option, with a count of those left out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mechtest.arrays import Bools, Ints
+from mechtest.design.columns import Column, read_column
+from mechtest.design.formulas import Formula
+from mechtest.design.frames import Frame
+from mechtest.errors import DataError, FormulaError
+
+_FILLING = frozenset({"isna", "isnull", "isnan", "notna", "notnull", "fillna", "nan_to_num"})
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The columns that formulas read, on the rows that are used.
+
+    Attributes
+    ----------
+    rows
+        The position of each row in the caller's frame.
+    names, n_given
+        All the columns of that frame, and its number of rows.
+    """
+
+    columns: Mapping[str, Column]
+    rows: Ints
+    names: tuple[str, ...]
+    n_given: int
+
+    @classmethod
+    def take(cls, columns: Mapping[str, Column], rows: Ints, names: tuple[str, ...]) -> Table:
+        """Copy the given rows, in the given order."""
+        taken = {name: column.take(rows) for name, column in columns.items()}
+        for column in taken.values():
+            check_finite(column)
+        return cls(taken, rows, names, max((len(c.values) for c in columns.values()), default=0))
+
+
+def read_columns(frame: Frame, formulas: Sequence[Formula]) -> dict[str, Column]:
+    """The columns that the formulas use, with all their rows."""
+    names = dict.fromkeys(name for formula in formulas for name in formula.columns)
+    columns = {name: read_column(name, frame.series(name)) for name in names}
+    for factor in (factor for formula in formulas for factor in formula.factors.values()):
+        if factor.calls & _FILLING and any(columns[c].missing().any() for c in factor.columns):
+            raise FormulaError(
+                f"{factor.label!r} cannot see missing values, because their rows are left out "
+                "first. Fill them in, or make an indicator, as a column of the data."
+            )
+    return columns
+
+
+def complete_rows(
+    n_rows: int, columns: Iterable[Column], zero_weights: Iterable[Column] = ()
+) -> tuple[Bools, dict[str, int]]:
+    """Which rows have every value and no zero weight, and how many are lost to each cause."""
+    keep = np.ones(n_rows, dtype=bool)
+    lost: dict[str, int] = {}
+
+    def leave_out(cause: str, rows: Bools) -> None:
+        if rows.any() and (count := int(np.count_nonzero(rows & keep))):
+            lost[cause] = lost.get(cause, 0) + count
+            keep[rows] = False
+
+    for column in columns:
+        leave_out(f"missing {column.name}", column.missing())
+    for column in zero_weights:
+        leave_out(f"zero {column.name}", column.values == 0)
+    return keep, lost
+
+
+def check_rows_left(keep: Bools, lost: Mapping[str, int], columns: Iterable[Column]) -> None:
+    """Refuse data of which no row can be used."""
+    if keep.any():
+        return
+    for column in columns:
+        if column.missing().all():
+            raise DataError(f"{column.name!r} is missing in every row. Leave it out, or fill it.")
+    causes = ", ".join(f"{count:,} for {cause}" for cause, count in lost.items())
+    raise DataError(f"No rows are left: {causes}. Leave out or fill the columns that lose most.")
+
+
+def check_finite(column: Column) -> None:
+    if not column.is_coded and not np.isfinite(column.values).all():
+        count = np.count_nonzero(~np.isfinite(column.values))
+        raise DataError(
+            f"{column.name!r} is infinite in {count:,} rows. Correct those values, or set them "
+            "to NaN to leave the rows out."
+        )
