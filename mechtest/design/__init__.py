@@ -1,6 +1,6 @@
 """Rows and formulas become checked arrays. No other code knows dtypes, formulaic or patsy.
 
-`build_study` runs these stages, which other kinds of study put together in their own way:
+`build_study` runs these stages, and so does `build_stack`, for several frames and no environments:
 
 1. `Frame` gives access to the caller's table.
 2. `parse_formula` and `parse_pair` parse and check formulas, without reading rows.
@@ -18,6 +18,7 @@ from mechtest.design.formulas import Formula, parse_formula, parse_pair
 from mechtest.design.frames import Frame
 from mechtest.design.rows import Table, complete_rows, read_columns
 from mechtest.design.scope import Context, caller_context
+from mechtest.design.stack import Stack, build_stack
 from mechtest.design.study import Model, Study, Term, Variable
 
 __all__ = [
@@ -28,11 +29,13 @@ __all__ = [
     "Formula",
     "Frame",
     "Model",
+    "Stack",
     "Study",
     "Table",
     "Term",
     "Variable",
     "build_outcome_study",
+    "build_stack",
     "build_study",
     "caller_context",
     "complete_rows",

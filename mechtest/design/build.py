@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from mechtest.design.columns import Column
 from mechtest.design.effects import unit_change
 from mechtest.design.engines import EngineName
@@ -15,9 +13,10 @@ from mechtest.design.environments import arrange, check_environments, read_group
 from mechtest.design.evaluation import Evaluator
 from mechtest.design.formulas import Formula, parse_formula, parse_pair
 from mechtest.design.frames import Frame
-from mechtest.design.rows import Table, check_rows_left, complete_rows, read_columns
+from mechtest.design.responses import check_outcome, check_treatment, check_varies_within
+from mechtest.design.rows import Table, check_rows_left, complete_rows, date_notes, read_columns
 from mechtest.design.scope import Context
-from mechtest.design.study import Study, Variable
+from mechtest.design.study import Study
 from mechtest.design.text import show
 from mechtest.design.weights import (
     WEIGHTS,
@@ -26,7 +25,7 @@ from mechtest.design.weights import (
     take_numbers,
     total_offset,
 )
-from mechtest.errors import DataError, FormulaError
+from mechtest.errors import FormulaError
 
 
 def build_study(
@@ -74,14 +73,12 @@ def build_study(
         exposure_a=exposure_a,
     )
     frame = Frame(data)
-    reserved = _named_columns(env, *given.values())
-    treatment, outcome = parse_pair(formula_a, formula_y, frame, engine=engine, reserved=reserved)
+    dot = _free_columns(frame, env, *given.values())
+    treatment, outcome = parse_pair(formula_a, formula_y, frame.names, engine=engine, dot=dot)
     study, evaluator = _assemble([treatment, outcome], frame, env, given, engine, context)
     response = study.treatment.response
-    _check_varies_within(response, study)
     change = unit_change(evaluator, treatment, outcome, response, study.row_weights)
-    own = frozenset(treatment.response_columns) - frozenset(treatment.covariates)
-    return replace(study, treatment_columns=own, unit_change=change)
+    return replace(study, treatment_columns=treatment.own_columns, unit_change=change)
 
 
 def build_outcome_study(
@@ -100,48 +97,18 @@ def build_outcome_study(
     """
     given = _given(**options)
     frame = Frame(data)
-    reserved = _named_columns(env, *given.values())
-    free = [name for name in frame.columns if name not in reserved]
-    outcome = parse_formula(formula_y, frame.names, engine=engine, dot=free)
+    dot = _free_columns(frame, env, *given.values())
+    outcome = parse_formula(formula_y, frame.names, engine=engine, dot=dot)
     return _assemble([outcome], frame, env, given, engine, context)[0]
-
-
-def check_varies(role: str, response: Variable) -> None:
-    """Refuse a treatment or an outcome that has one value."""
-    values = response.values
-    if values.min() == values.max():
-        value = repr(response.levels[int(values[0])]) if response.levels else f"{values[0]:g}"
-        raise DataError(
-            f"The {role} {response.name!r} is {value} in every row that can be used, so there "
-            "is nothing to model. Check the column, and which rows have missing values."
-        )
-
-
-def check_outcome(response: Variable) -> None:
-    """Refuse an outcome that is constant, or has more than two categories."""
-    check_varies("outcome", response)
-    if len(response.levels) > 2:
-        raise DataError(
-            f"The outcome {response.name!r} has {len(response.levels):,} categories: "
-            f"{show(response.levels)}. Make it a number, or choose an event, as in "
-            f"I({response.name} == {response.levels[-1]!r})."
-        )
-
-
-def date_notes(table: Table, formulas: Sequence[Formula]) -> tuple[str, ...]:
-    """A note for each date or duration that is used as a number."""
-    factors = [f for formula in formulas for f in (formula.response, *formula.factors.values())]
-    bare = dict.fromkeys(f.columns[0] for f in factors if f and f.code is None)
-    units = {"date": "days since 1970", "duration": "days"}
-    return tuple(
-        f"{name} is counted in {units[kind]}."
-        for name in bare
-        if (kind := table.columns[name].kind) in units
-    )
 
 
 def _given(**options: Any) -> dict[str, Any]:
     return {role: value for role, value in options.items() if value is not None}
+
+
+def _free_columns(frame: Frame, *options: Any) -> list[str]:
+    reserved = _named_columns(*options)
+    return [name for name in frame.columns if name not in reserved]
 
 
 def _named_columns(*options: Any) -> set[str]:
@@ -167,7 +134,7 @@ def _assemble(
 
     needed = [*env_columns, *columns.values(), *options.values(), *clusters]
     keep, lost = complete_rows(frame.n_rows, needed, [options[r] for r in WEIGHTS if r in options])
-    check_rows_left(keep, lost, needed)
+    check_rows_left(keep, lost, needed, frame.title)
     environments = arrange(env_columns, clusters, keep)
     numbers = take_numbers(options, environments.rows)
     counts = numbers.get("freq_weights")
@@ -182,7 +149,7 @@ def _assemble(
         offset = total_offset(numbers.get(f"offset{suffix}"), numbers.get(f"exposure{suffix}"))
         models.append(evaluator.model(formula, offset, n_envs=n_envs))
     if len(models) == 2:
-        check_varies("treatment", models[0].response)
+        check_treatment(models[0].response)
     check_outcome(models[-1].response)
 
     weights = numbers.get("weights")
@@ -201,6 +168,7 @@ def _assemble(
         lost=lost,
         notes=date_notes(table, formulas),
     )
+    check_varies_within(study)
     return study, evaluator
 
 
@@ -222,13 +190,3 @@ def _check_env_is_no_term(
                 f"{show(sorted(names))} names the environments, so it cannot be in "
                 f"{formula.text!r}. Remove it: each environment has coefficients of its own."
             )
-
-
-def _check_varies_within(treatment: Variable, study: Study) -> None:
-    values, starts = treatment.values, study.bounds[:-1]
-    if (np.minimum.reduceat(values, starts) == np.maximum.reduceat(values, starts)).all():
-        raise DataError(
-            f"The treatment {treatment.name!r} is constant within every environment of "
-            f"{study.env_name!r}, so none can show its effect. Choose larger environments, in "
-            "which it varies."
-        )

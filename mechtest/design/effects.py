@@ -43,7 +43,7 @@ def terms_at(
             values = np.array(levels, dtype=float)[positions]
         return evaluator.with_column(name, values).terms(outcome)
 
-    own = set(factor.columns) - set(treatment.covariates)
+    own = treatment.own_columns
     users = {label for label, f in outcome.factors.items() if not own.isdisjoint(f.columns)}
     if users != {factor.label} or isinstance(current, Basis):
         raise FormulaError(
@@ -74,14 +74,13 @@ def unit_change(
     assert treatment.response is not None
     if len(response.levels) > 2:
         return None
-    columns = set(treatment.response_columns) - set(treatment.covariates)
+    columns = treatment.own_columns
     terms = evaluator.terms(outcome)
     moving = [term for term in terms if not columns.isdisjoint(term.variables)]
     plain = evaluator.factors(treatment.response)
     if len(moving) == 1 and isinstance(plain, Column) and moving[0].values is plain.values:
-        if not response.levels or response.numbers:
-            step = response.numbers[1] - response.numbers[0] if response.numbers else 1.0
-            return np.array([step if term is moving[0] else 0.0 for term in terms])
+        step = np.ptp(plain.values) if response.levels else 1.0
+        return np.array([step if term is moving[0] else 0.0 for term in terms])
 
     low: float | Floats = 0.0
     high: float | Floats = 1.0

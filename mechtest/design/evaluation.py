@@ -96,7 +96,7 @@ class Evaluator:
         return terms
 
     def variables(self, formula: Formula) -> tuple[Variable, ...]:
-        """The data columns on the right-hand side, in the order of the data."""
+        """The data columns on the right-hand side, sorted by name."""
         wrapped = {factor.wrapped for factor in formula.factors.values()}
         direct = {factor.column for factor in formula.factors.values()}
         variables = []
@@ -110,6 +110,14 @@ class Evaluator:
                 self._variables[key] = self._variable(column, is_category=key[1])
             variables.append(self._variables[key])
         return tuple(variables)
+
+    def category(self, factor: Factor) -> Variable:
+        """A factor with a level for each of its values, as for subgroups."""
+        value = self.factors(factor)
+        if isinstance(value, Basis):
+            raise FormulaError(f"{factor.label!r} gives several columns, so it names no groups.")
+        column = value.column if isinstance(value, Category) else value.as_category()
+        return _category_variable(factor.column or factor.label, column)
 
     def with_column(self, name: str, values: Any) -> Evaluator:
         """An evaluator with the same coding, on the same rows with one column replaced.

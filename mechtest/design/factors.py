@@ -100,14 +100,10 @@ class Factors:
         key = factor.column or factor.label
         value = self.table.columns[key] if factor.code is None else self._run(factor)
         if isinstance(value, Column) and value.is_coded:
-            if key not in self.coding.levels or factor.code is None:
-                self._check_text(value, is_response)
+            if key not in self.coding.levels:
+                check_text(value, is_response=is_response)
             return Category(self.coding.code(key, value))
         return value
-
-    def _check_text(self, column: Column, is_response: bool) -> None:
-        if column.name not in self.coding.levels:
-            check_text(column, is_response=is_response)
 
     @cached_property
     def _ranks(self) -> tuple[Ints, Ints] | None:
@@ -194,9 +190,9 @@ class Factors:
         if np.shape(result) != (n_rows,):
             raise FormulaError(f"{factor.label!r} must give one value for each row.")
         series = result if isinstance(result, pd.Series) else pd.Series(result, copy=False)
-        if not series.index.equals(pd.RangeIndex(n_rows)) and series.index.is_unique:
-            if series.index.isin(range(n_rows)).all():
-                series = series.sort_index()
+        # A function that sorts or groups may hand the rows back in another order.
+        if not series.index.is_monotonic_increasing and series.index.isin(range(n_rows)).all():
+            series = series.sort_index(kind="stable")
         column = read_column(factor.label, series).take(
             np.arange(n_rows) if order is None else order
         )

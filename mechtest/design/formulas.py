@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 
 from mechtest.design.engines import Engine, Labels, get_engine, parse_side
 from mechtest.design.expressions import Factor, compile_factor
-from mechtest.design.frames import Frame, suggest
+from mechtest.design.frames import suggest
 from mechtest.design.grammar import check_operators, mask
 from mechtest.design.limits import check_terms
 from mechtest.errors import FormulaError
@@ -35,6 +35,11 @@ class Formula:
     def covariates(self) -> tuple[str, ...]:
         """The data columns on the right-hand side, in the order of the terms."""
         return tuple(dict.fromkeys(c for factor in self.factors.values() for c in factor.columns))
+
+    @cached_property
+    def own_columns(self) -> frozenset[str]:
+        """The response's columns, less any that is a covariate too, as a baseline may be."""
+        return frozenset(self.response_columns) - frozenset(self.covariates)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -68,13 +73,17 @@ def parse_formula(
 
 
 def parse_pair(
-    formula_a: str, formula_y: str, frame: Frame, *, engine: str, reserved: Collection[str] = ()
+    formula_a: str,
+    formula_y: str,
+    names: tuple[str, ...],
+    *,
+    engine: str = "formulaic",
+    dot: Collection[str] = (),
 ) -> tuple[Formula, Formula]:
-    """Parse and check both formulas. ``.`` leaves out the outcome and ``reserved`` columns."""
-    free = [name for name in frame.columns if name not in reserved]
-    outcome = parse_formula(formula_y, frame.names, engine=engine, dot=free)
-    free = [name for name in free if name not in outcome.response_columns]
-    treatment = parse_formula(formula_a, frame.names, engine=engine, dot=free)
+    """Parse and check both formulas. In the treatment's, ``.`` leaves out the outcome."""
+    outcome = parse_formula(formula_y, names, engine=engine, dot=dot)
+    dot = [name for name in dot if name not in outcome.own_columns]
+    treatment = parse_formula(formula_a, names, engine=engine, dot=dot)
     check_roles(treatment, outcome)
     return treatment, outcome
 
@@ -83,16 +92,13 @@ def check_roles(treatment: Formula, outcome: Formula) -> None:
     """Refuse formulas that are not a treatment's model and the model of its outcome."""
     assert treatment.response and outcome.response
     a, y = treatment.response.label, outcome.response.label
-    # A change from baseline may have the baseline as a covariate, so only the rest is its own.
-    own_a = set(treatment.response_columns) - set(treatment.covariates)
-    own_y = set(outcome.response_columns) - set(outcome.covariates)
     if set(treatment.response_columns) == set(outcome.response_columns):
         raise FormulaError(
             f"Both formulas model {a!r}. The first is for the treatment, as in 'A ~ X', and the "
             "second for the outcome, as in 'Y ~ A + X'."
         )
-    has_treatment = not own_a.isdisjoint(outcome.covariates)
-    if own_y <= set(treatment.columns):
+    has_treatment = not treatment.own_columns.isdisjoint(outcome.covariates)
+    if outcome.own_columns <= set(treatment.columns):
         if not has_treatment:
             raise FormulaError(
                 f"The formulas look swapped: {treatment.text!r} comes first, but models {a!r} "
@@ -134,7 +140,7 @@ def _parse(
     used = dict.fromkeys(label for term in terms for label in term)
     factors = {label: _factor(label, text, known) for label in used}
     formula = Formula(text, engine, response, terms, factors)
-    if response and set(response.columns) <= set(formula.covariates):
+    if response and not formula.own_columns:
         raise FormulaError(f"{response.label!r} is on both sides of {text!r}. Remove the term.")
     return formula
 

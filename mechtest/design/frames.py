@@ -78,11 +78,9 @@ class Frame:
         """Like `option`, where a list of several names or arrays is allowed too."""
         if isinstance(given, pd.DataFrame):
             return [(str(name), self.option(role, part)[1]) for name, part in given.items()]
-        if isinstance(given, list | tuple) and 0 < len(given) != self.n_rows:
-            if all(isinstance(part, str) or np.ndim(part) == 1 for part in given[:10]):
-                named = any(not isinstance(part, str) or part in self._counts for part in given)
-                if named or len(given) <= 3:
-                    return [self.option(role, part) for part in given]
+        is_short = isinstance(given, list | tuple) and 0 < len(given) < min(self.n_rows, 10)
+        if is_short and all(isinstance(part, str) or np.ndim(part) == 1 for part in given):
+            return [self.option(role, part) for part in given]
         return [self.option(role, given)]
 
 

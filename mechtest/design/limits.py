@@ -3,6 +3,7 @@
 from mechtest.errors import DataError, FormulaError
 
 MAX_TERMS = 500
+MAX_ARMS = 50
 MAX_ENVIRONMENTS = 100_000
 MAX_CROSS_PRODUCTS = 50_000_000
 

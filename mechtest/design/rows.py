@@ -74,15 +74,31 @@ def complete_rows(
     return keep, lost
 
 
-def check_rows_left(keep: Bools, lost: Mapping[str, int], columns: Iterable[Column]) -> None:
+def check_rows_left(
+    keep: Bools, lost: Mapping[str, int], columns: Iterable[Column], title: str
+) -> None:
     """Refuse data of which no row can be used."""
     if keep.any():
         return
     for column in columns:
         if column.missing().all():
-            raise DataError(f"{column.name!r} is missing in every row. Leave it out, or fill it.")
+            raise DataError(
+                f"{column.name!r} is missing in every row of {title}. Leave it out, or fill it."
+            )
     causes = ", ".join(f"{count:,} for {cause}" for cause, count in lost.items())
-    raise DataError(f"No rows are left: {causes}. Leave out or fill the columns that lose most.")
+    raise DataError(f"No rows of {title} are left: {causes}. Leave out or fill those columns.")
+
+
+def date_notes(table: Table, formulas: Sequence[Formula]) -> tuple[str, ...]:
+    """A note for each date or duration that is used as a number."""
+    factors = [f for formula in formulas for f in (formula.response, *formula.factors.values())]
+    bare = dict.fromkeys(f.columns[0] for f in factors if f and f.code is None)
+    units = {"date": "days since 1970", "duration": "days"}
+    return tuple(
+        f"{name} is counted in {units[kind]}."
+        for name in bare
+        if (kind := table.columns[name].kind) in units
+    )
 
 
 def check_finite(column: Column) -> None:
