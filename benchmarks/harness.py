@@ -1,13 +1,21 @@
 """What all benchmarks share: one core, CPU time, peak memory and Markdown tables."""
 
+import argparse
 import gc
 import os
 import sys
 import time
 import tracemalloc
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from mechtest.report.document import number
+
+
+def chosen(parser: argparse.ArgumentParser, names: list[str], known: Collection[str]) -> list[str]:
+    """The names given on the command line, or all of them if none was."""
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"{', '.join(unknown)} is not one of {', '.join(known)}")
+    return names or list(known)
 
 
 def pin() -> None:
@@ -16,17 +24,25 @@ def pin() -> None:
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 
-def best_time(call: Callable[[], object], *, repeats: int = 7, budget: float = 2.0) -> float:
+def best_time(
+    call: Callable[..., object],
+    *,
+    setup: Callable[[], object] | None = None,
+    repeats: int = 7,
+    budget: float = 2.0,
+) -> float:
     """The least CPU time of a call, in seconds.
 
-    It is repeated until ``repeats`` calls or ``budget`` seconds are spent, and at least twice,
-    because the first call pays for imports.
+    It is repeated until ``repeats`` calls or ``budget`` seconds are spent. The first call pays
+    for imports, so it stands alone only if it is too slow for those to matter. If there is a
+    ``setup``, each call is given what that returns, and making it is not timed.
     """
     times: list[float] = []
-    while len(times) < 2 or (len(times) < repeats and sum(times[1:]) < budget):
+    while len(times) < repeats and sum(times[1:]) < budget and sum(times[:1]) < 10:
+        given = [setup()] if setup else []
         gc.collect()
         start = time.process_time()
-        call()
+        call(*given)
         times.append(time.process_time() - start)
     return min(times)
 

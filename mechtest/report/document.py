@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TypeAlias
 
 _NUMERIC = re.compile(r"[\[(<>≤≥ ]*[-+]?(\d[\d,.]*(e[-+]?\d+)?|inf)%?([,;] .*)?[\])*]*|-|")
@@ -110,7 +111,7 @@ def number(x: float | None, digits: int = 3) -> str:
     """A count in full, any other number to ``digits`` significant figures, and "-" for none."""
     if x is None or math.isnan(x):
         return "-"
-    if hasattr(x, "__index__"):
+    if isinstance(x, Integral):
         return f"{int(x):,}"
     if x == 0 or math.isinf(x):
         return f"{x + 0.0:g}"

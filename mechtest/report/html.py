@@ -7,8 +7,7 @@ from mechtest.report.document import Block, Fields, Notes, Paragraph, Report, Ta
 
 # These classes keep a notebook's MathJax from reading "$x$" in a column's name.
 _OPENING = (
-    '<div class="mechtest tex2jax_ignore mathjax_ignore" '
-    'style="max-width:52em;overflow-x:auto;overflow-wrap:break-word">'
+    '<div class="mechtest tex2jax_ignore mathjax_ignore" style="max-width:52em;overflow-x:auto">'
 )
 _TABLE = (
     '<table style="border-collapse:collapse;table-layout:auto;margin:1em 0;'
@@ -59,5 +58,5 @@ def _row(tag: str, cells: Sequence[str], numeric: Sequence[bool]) -> str:
 
 
 def _cell(tag: str, text: str, right: bool = False) -> str:
-    side = "right" if right else "left"
+    side = "right" if right else "left;overflow-wrap:break-word;min-width:6em"
     return f'<{tag} style="{_CELL};text-align:{side}">{escape(text)}</{tag}>'

@@ -93,7 +93,7 @@ def _letter(letter: str) -> str:
     if letter in _SIGNS or letter.isascii():
         return _SIGNS.get(letter, letter)
     base, *marks = list(unicodedata.normalize("NFD", letter))
-    if not marks or not all(mark in _ACCENTS for mark in marks):
+    if not (base.isascii() or base in _SIGNS) or not all(mark in _ACCENTS for mark in marks):
         return f"{{[}}U+{ord(letter):04X}{{]}}"
     written = _letter(base)
     for mark in marks:
@@ -113,7 +113,9 @@ def _escape(text: str) -> str:
 def _block(block: Block) -> str:
     match block:
         case Fields(pairs):
-            return _longtable([], [_row(pair, [False, False]) for pair in pairs], [22, 50])
+            margin = min(max(len(label) for label, _ in pairs) + GAP, _PAGE // 2)
+            rows = (_row(pair, [False, False]) for pair in pairs)
+            return _longtable([], rows, [margin, _PAGE - margin - GAP])
         case Table():
             return "\n\n".join(_table(panel, widths) for panel, widths in panels(block, _PAGE))
         case Paragraph(text, title):

@@ -72,10 +72,11 @@ def forest(
     height = 72 * ax.bbox.height / ax.figure.dpi
     size = float(np.clip(0.6 * height / max(count, 1), 1.5, 6))
 
-    for chosen, colour, marker in ((~marked, BLUE, "o"), (marked, VERMILION, "D")):
+    styles = (~marked, BLUE, "o", size), (marked, VERMILION, "D", max(size, 4))
+    for chosen, colour, marker, dot in styles:
         ends = np.clip([low[chosen], high[chosen]], left, right)
         ax.hlines(row[chosen], *ends, color=colour, linewidth=size / 4, alpha=0.7)
-        ax.plot(estimate[chosen], row[chosen], marker, color=colour, markersize=size)
+        ax.plot(estimate[chosen], row[chosen], marker, color=colour, markersize=dot)
         for edge, beyond, arrow in ((left, low < left, "<"), (right, high > right, ">")):
             cut = row[chosen & beyond]
             ax.plot([edge] * len(cut), cut, arrow, color=colour, markersize=size, clip_on=False)
@@ -93,11 +94,15 @@ def forest(
 def _limits(
     estimate: np.ndarray, low: np.ndarray, high: np.ndarray, reference: float | None
 ) -> tuple[float, float]:
-    """A range that holds every estimate, and every interval that is not far wider than most."""
+    """A range that holds every row but those whose interval is far wider than most.
+
+    A separated logistic fit has an enormous estimate as well as an enormous interval.
+    """
     widths = high - low
     bounded = np.isfinite(widths)
-    usual = bounded & (widths <= 10 * np.median(widths[bounded])) if bounded.any() else bounded
-    shown = np.concatenate([estimate, low[usual], high[usual]])
+    positive = widths[bounded & (widths > 0)]
+    usual = ~(widths > 20 * np.median(positive)) if positive.size else np.full(len(widths), True)
+    shown = np.concatenate([estimate[usual], low[usual], high[usual]])
     shown = np.append(shown[np.isfinite(shown)], [] if reference is None else reference)
     left, right = (shown.min(), shown.max()) if shown.size else (0.0, 0.0)
     margin = 0.05 * (right - left) or 0.05 * abs(left) or 1.0

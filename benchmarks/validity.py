@@ -1,0 +1,90 @@
+"""Size and power of `mechtest.fit` on simulated studies.
+
+    python -m benchmarks.validity                                  # the default test, everywhere
+    python -m benchmarks.validity cohort survey --method adaptive mint --reps 200
+
+Size is the share of unconfounded studies rejected at 5%, and power the share of confounded ones.
+Each comes with its 95% Monte Carlo interval.
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+
+from benchmarks.harness import chosen, print_table
+from mechtest import OptionError
+from mechtest.simulate import SimulatedStudy, cohort, linear, polynomial, rejection_rate
+
+LARGEST_SIZE = 0.07
+
+Scenario = Callable[..., SimulatedStudy]
+
+binary = partial(cohort, treatment="binary", strength=1.5, n_rows=300)
+
+SCENARIOS: dict[str, Scenario] = {
+    "cohort": cohort,
+    "six-states": partial(cohort, n_envs=6, n_rows=500, strength=2),
+    "small-states": partial(cohort, n_envs=150, n_rows=15),
+    "very-unequal": partial(cohort, n_rows=80, size_spread=1.5),
+    "twelve-covariates": partial(cohort, n_markers=9),
+    "skewed": partial(cohort, skewed=True),
+    "case-mix": partial(cohort, case_mix=1),
+    "one-outcome-mechanism": partial(cohort, outcome_spread=0, strength=0.3),
+    # The noise's SD is proportional to exp(0.4 dose), and no real spread hides its effects.
+    "growing-noise": partial(cohort, noise_growth=0.4, outcome_spread=0),
+    "missed-age-curve": partial(cohort, curve="age"),
+    "missed-dose-curve": partial(cohort, curve="dose"),
+    "missed-interaction": partial(cohort, curve="interaction"),
+    "binary-treatment": binary,
+    "binary-both": partial(binary, outcome="binary", case_mix=0.5),
+    "rare-deaths": partial(
+        binary, outcome="binary", baseline=0.02, n_envs=120, n_rows=60, case_mix=0.5
+    ),
+    "three-arms": partial(binary, treatment="three-arm"),
+    "counts": partial(cohort, outcome="count"),
+    "survey": partial(cohort, survey=True),
+    "clinics": partial(cohort, cluster_size=10),
+    "survey-clinics-deaths": partial(
+        cohort, survey=True, cluster_size=8, outcome="binary", strength=1.5
+    ),
+    "paper-cubic": partial(polynomial, n_envs=40, n_rows=60, n_covariates=2, degree=3),
+    "paper-slopes": partial(linear, vary=["alpha_x", "beta_x"], n_envs=20, n_rows=200),
+}
+
+
+def measure(name: str, method: str, arguments: argparse.Namespace) -> list[str]:
+    """One row of the table. Power needs less precision than size, so it gets half the studies."""
+    test = partial(SimulatedStudy.fit, method=method, n_resamples=arguments.n_resamples)
+    rate = partial(rejection_rate, test=test, rng=arguments.seed, n_jobs=arguments.n_jobs)
+    try:
+        size = rate(partial(SCENARIOS[name], confounded=False), n_studies=arguments.reps)
+    except OptionError as refusal:
+        return [name, method, f"refused: {refusal}", ""]
+    power = rate(partial(SCENARIOS[name], confounded=True), n_studies=(arguments.reps + 1) // 2)
+    flag = f", OVER {LARGEST_SIZE}" if size.rate > LARGEST_SIZE else ""
+    return [
+        name,
+        method,
+        f"{size.rate:.3f} ({size.low:.3f} to {size.high:.3f}){flag}",
+        f"{power.rate:.2f} ({power.low:.2f} to {power.high:.2f})",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("scenarios", nargs="*", help="any of:\n" + "\n".join(SCENARIOS))
+    parser.add_argument("--method", nargs="+", default=["adaptive"])
+    parser.add_argument("--reps", type=int, default=1000, help="studies for size; power takes half")
+    parser.add_argument("--n-resamples", type=int, default=399)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--n-jobs", type=int, help="processes; the figures are the same for any")
+    arguments = parser.parse_args()
+    names = chosen(parser, arguments.scenarios, SCENARIOS)
+    rows = (measure(name, method, arguments) for name in names for method in arguments.method)
+    print_table(["Scenario", "Method", "Size", "Power"], rows)
+
+
+if __name__ == "__main__":
+    main()
