@@ -107,15 +107,10 @@ def _given(**options: Any) -> dict[str, Any]:
 
 
 def _free_columns(frame: Frame, *options: Any) -> list[str]:
-    reserved = _named_columns(*options)
-    return [name for name in frame.columns if name not in reserved]
-
-
-def _named_columns(*options: Any) -> set[str]:
-    """The columns that options name, or were taken from."""
+    """The columns that a ``.`` stands for: those that no option has taken."""
     parts = [p for o in options for p in (o[:10] if isinstance(o, list | tuple) else [o])]
-    names = (part if isinstance(part, str) else getattr(part, "name", None) for part in parts)
-    return {name for name in names if isinstance(name, str)}
+    taken = {frame.column_of(part) for part in parts}
+    return [name for name in frame.columns if name not in taken]
 
 
 def _assemble(
@@ -127,7 +122,8 @@ def _assemble(
     context: Context,
 ) -> tuple[Study, Evaluator]:
     env_columns = read_groups(frame, "env", env)
-    _check_env_is_no_term(env_columns, formulas, _named_columns(env))
+    if env_columns[0].name != "env" or frame.column_of(env):
+        _check_env_is_no_term({column.name for column in env_columns}, formulas)
     clusters = read_groups(frame, "cluster", given["cluster"]) if "cluster" in given else []
     options = {r: read_numbers(frame, r, value) for r, value in given.items() if r != "cluster"}
     columns = read_columns(frame, formulas)
@@ -140,7 +136,7 @@ def _assemble(
     counts = numbers.get("freq_weights")
     check_environments(environments, counts)
 
-    table = Table.take(columns, environments.rows, frame.names)
+    table = Table.take(columns, environments.rows, frame.names, counts)
     evaluator = Evaluator(table, engine=engine, context=context)
     n_envs = len(environments.labels)
     models = []
@@ -177,13 +173,8 @@ def _option_name(role: str, given: Any, columns: Sequence[Column]) -> str:
     return "array" if names == role and not isinstance(given, str) else names
 
 
-def _check_env_is_no_term(
-    env: Sequence[Column], formulas: Sequence[Formula], names: set[str]
-) -> None:
+def _check_env_is_no_term(names: set[str], formulas: Sequence[Formula]) -> None:
     # One column of several, such as the year of state and year, is merely constant within each.
-    if len(env) == 1 and len(names) != 1:
-        return
-    names = names if len(env) == 1 else {column.name for column in env}
     for formula in formulas:
         if names <= set(formula.columns):
             raise FormulaError(

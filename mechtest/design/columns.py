@@ -109,7 +109,14 @@ def read_labels(name: str, series: pd.Series) -> Column:
     if series.dtype.kind in "iu" or (series.dtype == object and infer_dtype(series) == "integer"):
         codes, distinct = pd.factorize(series, sort=True)
         return Column(name, "category", codes, tuple(distinct.tolist()))
-    return read_column(name, series).as_category()
+    column = read_column(name, series)
+    if column.kind != "number":
+        return column.as_category()
+    # Missing values, Stata and SAS all turn whole numbers into floats.
+    column = column.as_category()
+    if all(level.is_integer() for level in column.levels):
+        return replace(column, levels=tuple(map(int, column.levels)))
+    return column
 
 
 def _recode(codes: Ints, new_codes: Any) -> Ints:

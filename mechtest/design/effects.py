@@ -5,16 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from mechtest.arrays import Floats
-from mechtest.design.columns import Column
+from mechtest.design.columns import Column, read_column
 from mechtest.design.evaluation import Evaluator
-from mechtest.design.factors import Basis, Category
+from mechtest.design.factors import Category
 from mechtest.design.formulas import Formula
 from mechtest.design.study import Term, Variable
 from mechtest.errors import FormulaError, MechtestError
 
 _RELATIVE_STEP = 1e-6
+_LARGEST_RISE = 2e-4
 
 
 def terms_at(
@@ -25,38 +27,52 @@ def terms_at(
     ``values`` are on the scale of the treatment's `Variable`, so 0 and 1 are the two levels of a
     binary one. Terms without the treatment are the same objects as in the model.
     """
+    response = evaluator.response(treatment)
+    terms = _with_treatment(evaluator, treatment, outcome, response, values).terms(outcome)
+    unchanged = response.values == values
+    for term, observed in zip(terms, evaluator.terms(outcome), strict=True):
+        if term is not observed and not np.allclose(
+            term.values[unchanged], observed.values[unchanged], rtol=1e-9, atol=0
+        ):
+            raise FormulaError(
+                f"{term.name!r} depends on the treatment of other rows, so the treatment's effect "
+                "is not defined. Use center() or scale(), or the treatment as it is."
+            )
+    return terms
+
+
+def _with_treatment(
+    evaluator: Evaluator,
+    treatment: Formula,
+    outcome: Formula,
+    response: Variable,
+    values: float | Floats,
+) -> Evaluator:
     factor = treatment.response
     assert factor is not None
-    name = factor.column or factor.label
     current = evaluator.factors(factor)
-    levels = evaluator.coding.levels.get(name, ())
-    if isinstance(current, Category):
-        levels = current.column.levels
-    elif len(levels) != 2:
-        levels = ()
-    positions = np.asarray(values).astype(np.intp) if levels else np.zeros(0, np.intp)
-    if factor.column:
-        if evaluator.table.columns[name].is_coded:
-            agreed = evaluator.coding.levels[name]
-            values = np.array([agreed.index(level) for level in levels])[positions]
-        elif levels:
-            values = np.array(levels, dtype=float)[positions]
-        return evaluator.with_column(name, values).terms(outcome)
-
-    own = treatment.own_columns
-    users = {label for label, f in outcome.factors.items() if not own.isdisjoint(f.columns)}
-    if users != {factor.label} or isinstance(current, Basis):
+    column = evaluator.table.columns[factor.column] if factor.column else current
+    column = column.column if isinstance(column, Category) else column
+    users = {f.label for f in outcome.factors.values() if treatment.own_columns & set(f.columns)}
+    if not isinstance(column, Column) or not (factor.column or users == {factor.label}):
         raise FormulaError(
             f"The treatment {factor.label!r} enters {outcome.text!r} in another form, so its "
             "effect is not defined. Make the treatment a column of the data."
         )
-    n_rows = len(evaluator.table.rows)
-    if isinstance(current, Category):
-        column = replace(current.column, values=np.full(n_rows, positions))
-        return evaluator.with_factor(factor, replace(current, column=column)).terms(outcome)
-    numbers = np.array(levels, dtype=float)[positions] if levels else values
-    changed = replace(current, values=np.full(n_rows, numbers, dtype=float))
-    return evaluator.with_factor(factor, changed).terms(outcome)
+    if response.levels:
+        agreed = evaluator.coding.levels[response.name]
+        levels = current.column.levels if isinstance(current, Category) else agreed
+        if column.is_coded:
+            column = replace(column, levels=agreed if factor.column else levels)
+            raw = np.array([column.levels.index(level) for level in levels])
+        else:
+            raw = read_column(column.name, pd.Series(levels)).values
+        values = raw[np.asarray(values, dtype=np.intp)]
+    column = replace(column, values=np.full_like(column.values, values))
+    if factor.column:
+        return evaluator.with_column(column)
+    changed = replace(current, column=column) if isinstance(current, Category) else column
+    return evaluator.with_factor(factor, changed)
 
 
 def unit_change(
@@ -95,13 +111,20 @@ def unit_change(
         low, high = np.maximum(dose - step, dose.min()), np.minimum(dose + step, dose.max())
     try:
         before, after = (terms_at(evaluator, treatment, outcome, at) for at in (low, high))
-    except (MechtestError, TypeError):  # TypeError: a treatment whose two levels are dates.
+    except MechtestError:
         return None
-    with np.errstate(all="ignore"):
-        change = np.array(
-            [
-                0.0 if a is b else np.average((a.values - b.values) / (high - low), weights=weights)
-                for a, b in zip(after, before, strict=True)
-            ]
-        )
+    change = np.zeros(len(terms))
+    for i, (term, start, end) in enumerate(zip(terms, before, after, strict=True)):
+        if start is not end:
+            rise = end.values - start.values
+            if not response.levels and not _is_smooth(rise, term.values):
+                return None
+            with np.errstate(all="ignore"):
+                change[i] = np.average(rise / (high - low), weights=weights)
     return change if np.isfinite(change).all() else None
+
+
+def _is_smooth(rise: Floats, values: Floats) -> bool:
+    """A step, such as ``np.floor(dose)``, is either flat or jumps; neither is its slope."""
+    spread = np.ptp(values)
+    return bool(spread == 0 or 0 < np.abs(rise).max() <= _LARGEST_RISE * spread)

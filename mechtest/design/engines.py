@@ -20,7 +20,8 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
 from mechtest.arrays import Floats
-from mechtest.design.expressions import QUOTED
+from mechtest.design.expressions import QUOTED, is_plain
+from mechtest.design.grammar import group_long_sums
 from mechtest.errors import FormulaError, check_choice
 
 EngineName = Literal["formulaic", "patsy"]
@@ -43,7 +44,7 @@ class Formulaic:
         quoted: dict[str, str] = {}
 
         def hide(match: re.Match[str]) -> str:
-            if match[1] or match[2].isidentifier():
+            if match[1] or is_plain(match[2]):
                 return match[1] or match[2]
             return quoted.setdefault(match[2], f"_quoted_{len(quoted)}_")
 
@@ -79,6 +80,8 @@ class Formulaic:
         self, contrast: Any, levels: Sequence[Any], reduced: bool
     ) -> tuple[list[str], Floats]:
         """The suffix of each column's name, and the level-by-column coding."""
+        if hasattr(contrast, "code_with_intercept"):  # The caller imported it from patsy.
+            return Patsy().contrast(contrast, levels, reduced)
         contrast = TreatmentContrasts if contrast is None else contrast
         contrast = contrast() if isinstance(contrast, type) else contrast
         if not isinstance(contrast, Contrasts):
@@ -107,9 +110,9 @@ class Patsy:
         import patsy
 
         def quote(match: re.Match[str]) -> str:
-            return match[1] or (match[2] if match[2].isidentifier() else f"Q({match[2]!r})")
+            return match[1] or (match[2] if is_plain(match[2]) else f"Q({match[2]!r})")
 
-        side = QUOTED.sub(quote, side)
+        side = QUOTED.sub(quote, group_long_sums(side))
         model = patsy.ModelDesc.from_formula(side if intercept else f"{side} ~ 0")
         terms = model.rhs_termlist if intercept else model.lhs_termlist
         return tuple(tuple(factor.name() for factor in term.factors) for term in terms)

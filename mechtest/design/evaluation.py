@@ -72,7 +72,7 @@ class Evaluator:
         if isinstance(value, Basis):
             if len(value.columns) != 1:
                 raise FormulaError(f"The response {factor.label!r} must be a single column.")
-            value = Column(factor.label, "number", *value.columns.values())
+            value = Column(factor.label, "number", next(iter(value.columns.values())))
         name = factor.column or factor.label
         if isinstance(value, Category):
             variable = _category_variable(name, value.column)
@@ -119,17 +119,10 @@ class Evaluator:
         column = value.column if isinstance(value, Category) else value.as_category()
         return _category_variable(factor.column or factor.label, column)
 
-    def with_column(self, name: str, values: Any) -> Evaluator:
-        """An evaluator with the same coding, on the same rows with one column replaced.
-
-        ``values`` is one value or one for each row: numbers, or positions in the column's levels.
-        """
-        column = self.table.columns[name]
-        if column.is_coded:
-            column = replace(column, levels=self.coding.levels.get(name, column.levels))
-        filled = np.full(len(self.table.rows), values, dtype=column.values.dtype)
-        columns = {**self.table.columns, name: replace(column, values=filled)}
-        return self._copy(replace(self.table, columns=columns), {name})
+    def with_column(self, column: Column) -> Evaluator:
+        """An evaluator with the same coding, on the same rows with one column replaced."""
+        columns = {**self.table.columns, column.name: column}
+        return self._copy(replace(self.table, columns=columns), {column.name})
 
     def with_factor(self, factor: Factor, value: Value) -> Evaluator:
         """Like `with_column`, for a factor such as ``np.log(dose)``."""
@@ -175,8 +168,6 @@ class Evaluator:
 
     def _variable(self, column: Column, *, is_category: bool) -> Variable:
         if is_category:
-            if column.name not in self.coding.levels:
-                self.coding.levels[column.name] = column.as_category().levels
             return _category_variable(column.name, self.coding.code(column.name, column))
         return Variable(column.name, column.values)
 

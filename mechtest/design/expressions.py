@@ -7,6 +7,7 @@ array of the caller's. So each name is settled here: a column, unless it is call
 from __future__ import annotations
 
 import ast
+import keyword
 import re
 import unicodedata
 from collections.abc import Collection
@@ -17,7 +18,6 @@ from mechtest.errors import FormulaError
 
 QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _BITWISE = (ast.BitAnd, ast.BitOr)
-_PYTHON_WORDS = re.compile(r"(?<![\w.])(lambda|class|yield|return|global|pass|del|from|as)\b")
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,26 @@ class Factor:
         return self.calls <= {"C", "I"}
 
 
+def is_plain(name: str) -> bool:
+    """Whether Python can read a column's name without quotes."""
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+def quote_keywords(formula: str, names: Collection[str]) -> str:
+    """Put backticks around columns that are named like ``lambda`` or ``class``."""
+    words = "|".join(word for word in keyword.kwlist if word in names)
+    if not words:
+        return formula
+    pattern = rf"{QUOTED.pattern}|(?<![\w.])({words})(?![\w.])"
+    return re.sub(pattern, lambda match: f"`{match[3]}`" if match[3] else match[0], formula)
+
+
 def compile_factor(label: str, names: Collection[str]) -> Factor:
     """Compile a factor, given the names of the data's columns."""
     if label in names:
         return Factor(label, (label,))
     rewriter = _Rewriter(label, names)
-    tree = rewriter.visit(_parse(label, names))
+    tree = rewriter.visit(_parse(label))
     columns = tuple(rewriter.columns)
     body = tree.body
     if _column_of(body) is not None:
@@ -72,18 +86,15 @@ def compile_factor(label: str, names: Collection[str]) -> Factor:
     return Factor(label, columns, code, wrapped, frozenset(rewriter.calls))
 
 
-def _parse(label: str, names: Collection[str]) -> ast.Expression:
+def _parse(label: str) -> ast.Expression:
     source = QUOTED.sub(lambda match: match[1] or f"Q({match[2]!r})", label).strip()
-    quoted = _PYTHON_WORDS.sub(lambda m: f"Q({m[0]!r})" if m[0] in names else m[0], source)
-    for attempt in (source, quoted):
-        try:
-            return ast.parse(attempt, mode="eval")
-        except (SyntaxError, ValueError):
-            continue
-    raise FormulaError(
-        f"{label!r} is neither a column nor valid Python. Join terms with +, and put a name with "
-        "spaces or signs in backticks, as in `blood pressure`."
-    )
+    try:
+        return ast.parse(source, mode="eval")
+    except (SyntaxError, ValueError):
+        raise FormulaError(
+            f"{label!r} is neither a column nor valid Python. Join terms with +, and put a name "
+            "with spaces or signs in backticks, as in `blood pressure`."
+        ) from None
 
 
 def _hook(name: str, *args: ast.expr | str) -> ast.Call:

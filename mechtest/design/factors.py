@@ -19,6 +19,8 @@ from mechtest.design.scope import Categorical, Context, Scope
 from mechtest.design.text import check_spelling, check_text, show
 from mechtest.errors import DataError, FormulaError, MechtestError
 
+_MOST_REPEATS = 1_000_000
+
 
 @dataclass
 class Coding:
@@ -42,10 +44,7 @@ class Coding:
     def code(self, key: str, column: Column) -> Column:
         """The column as a category with the agreed levels."""
         column = column.as_category()
-        if key not in self.levels:
-            check_spelling(column)
-            self.levels[key] = column.levels
-        return with_levels(column, self.levels[key])
+        return with_levels(column, self.levels.setdefault(key, column.levels))
 
 
 @dataclass(frozen=True)
@@ -84,12 +83,19 @@ def with_levels(column: Column, levels: Sequence[Any]) -> Column:
     return replace(column, values=codes[column.values], levels=tuple(levels))
 
 
+def _repeated_rows(counts: Floats) -> Ints:
+    """Each row as often as it is counted or, past a million in all, in proportion."""
+    shrink = min(1.0, _MOST_REPEATS / counts.sum())
+    return np.repeat(np.arange(len(counts)), np.ceil(counts * shrink).astype(np.intp))
+
+
 class Factors:
     """Evaluates each factor once."""
 
     def __init__(self, table: Table, engine: Engine, context: Context, coding: Coding) -> None:
         self.table, self.engine, self.context, self.coding = table, engine, context, coding
         self.values: dict[str, Value] = {}
+        self._agreed = frozenset(coding.levels)
 
     def __call__(self, factor: Factor, *, is_response: bool = False) -> Value:
         if factor.label not in self.values:
@@ -100,8 +106,9 @@ class Factors:
         key = factor.column or factor.label
         value = self.table.columns[key] if factor.code is None else self._run(factor)
         if isinstance(value, Column) and value.is_coded:
-            if key not in self.coding.levels:
+            if key not in self._agreed:
                 check_text(value, is_response=is_response)
+                check_spelling(value)
             return Category(self.coding.code(key, value))
         return value
 
@@ -119,7 +126,6 @@ class Factors:
         return forth, back
 
     def _run(self, factor: Factor) -> Value:
-        assert factor.code is not None
         table = self.table
         columns = {name: table.columns[name] for name in factor.columns}
         if factor.is_arithmetic:
@@ -127,14 +133,15 @@ class Factors:
                 check_spelling(column)
         # A function may depend on the order of rows, so it gets them as the caller had them.
         ranks = None if factor.is_arithmetic else self._ranks
-        if ranks:
-            columns = {name: replace(c, values=c.values[ranks[0]]) for name, c in columns.items()}
-        counts = (len(table.rows), table.n_given)
-        transforms = transforms_of(self.engine)
-        scope = Scope(columns, table.names, self.context, transforms, self.coding.states, counts)
+        states = self.coding.states
         try:
-            with np.errstate(all="ignore"):
-                result = eval(factor.code, {"__scope__": scope})
+            known = set(states)
+            result = self._execute(factor, ranks[0] if ranks else None)
+            if table.counts is not None and set(states) != known:
+                for source in set(states) - known:
+                    del states[source]
+                self._execute(factor, _repeated_rows(table.counts))
+                result = self._execute(factor, ranks[0] if ranks else None)
             return self._interpret(factor, result, ranks[1] if ranks else None)
         except MechtestError:
             raise
@@ -144,6 +151,18 @@ class Factors:
             raise FormulaError(
                 f"Cannot evaluate {factor.label!r}: {type(error).__name__}: {error}"
             ) from error
+
+    def _execute(self, factor: Factor, rows: Ints | None) -> Any:
+        assert factor.code is not None
+        table = self.table
+        columns = {name: table.columns[name] for name in factor.columns}
+        if rows is not None:
+            columns = {name: replace(c, values=c.values[rows]) for name, c in columns.items()}
+        lengths = (len(table.rows), table.n_given)
+        transforms = transforms_of(self.engine)
+        scope = Scope(columns, table.names, self.context, transforms, self.coding.states, lengths)
+        with np.errstate(all="ignore"):
+            return eval(factor.code, {"__scope__": scope})
 
     def _interpret(self, factor: Factor, result: Any, order: Ints | None) -> Value:
         if isinstance(result, Categorical):
@@ -178,6 +197,7 @@ class Factors:
             from_integers = all(self.table.columns[c].kind == "integer" for c in factor.columns)
             if from_integers and column.kind == "number" and not (column.values % 1).any():
                 column = replace(column, kind="integer")
+        check_spelling(column)
         column = self.coding.code(factor.column or factor.label, column)
         if marked.levels is not None:
             present = set(column.levels)

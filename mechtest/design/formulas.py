@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from mechtest.design.engines import Engine, Labels, get_engine, parse_side
-from mechtest.design.expressions import Factor, compile_factor
+from mechtest.design.expressions import Factor, compile_factor, quote_keywords
 from mechtest.design.frames import suggest
 from mechtest.design.grammar import check_operators, mask
 from mechtest.design.limits import check_terms
@@ -118,8 +118,8 @@ def check_roles(treatment: Formula, outcome: Formula) -> None:
 def _parse(
     text: str, names: tuple[str, ...], engine: Engine, has_response: bool, dot: tuple[str, ...]
 ) -> Formula:
-    left, right = _split(text, has_response)
     known = frozenset(names)
+    left, right = (quote_keywords(side, known) for side in _split(text, has_response))
     response = None
     if has_response:
         check_operators(text, left)

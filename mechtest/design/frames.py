@@ -31,8 +31,9 @@ class Frame:
         self.title = title
         self._table = _as_table(data, title)
         self._index = self._table.index if isinstance(self._table, pd.DataFrame) else None
-        self.columns = tuple(map(str, list(self._table.columns)))
-        self._keys = dict(zip(self.columns, list(self._table.columns), strict=True))
+        keys = self._table.columns if self._index is None else self._table.columns.tolist()
+        self.columns = tuple(map(str, keys))
+        self._keys = dict(zip(self.columns, keys, strict=True))
         levels = [] if self._index is None else self._index.names
         self.names = self.columns + tuple(
             name for name in levels if isinstance(name, str) and name not in self._keys
@@ -72,7 +73,16 @@ class Frame:
             raise OptionError(
                 f"{role} has {len(values):,} values, but {self.title} has {self.n_rows:,} rows."
             )
-        return role, values
+        return self.column_of(given) or role, values
+
+    def column_of(self, given: Any) -> str | None:
+        """The column that an option names, or is an unchanged copy of."""
+        if isinstance(given, str):
+            return given
+        name = getattr(given, "name", None)
+        if not isinstance(name, str) or self._counts[name] != 1:
+            return None
+        return name if _as_series(name, given).equals(self.series(name)) else None
 
     def parts(self, role: str, given: Any) -> list[tuple[str, pd.Series]]:
         """Like `option`, where a list of several names or arrays is allowed too."""
@@ -112,7 +122,7 @@ def _to_pandas(series: Any) -> pd.Series:
         return pd.Series(pd.Categorical(labels, categories=list(dtype.categories)))
     if dtype == nw.Categorical:
         if series.implementation.is_pyarrow():
-            values = series.to_pandas()
+            values = series.to_native().to_pandas()
         else:
             values = pd.Series(series.cast(nw.String).to_numpy(), dtype="category")
         # An unordered dictionary lists its labels as they first appear in the rows.
@@ -127,7 +137,7 @@ def _to_pandas(series: Any) -> pd.Series:
     if dtype.is_nested():
         return pd.Series(series.to_list(), dtype=object)
     if series.implementation.is_pyarrow():
-        return series.to_pandas()
+        return series.to_native().to_pandas()
     values = series.to_numpy()
     return pd.Series(values, dtype=values.dtype if values.dtype == object else None, copy=False)
 
@@ -156,11 +166,10 @@ def _align(role: str, series: pd.Series, index: pd.Index) -> pd.Series:
     """Match a Series to the rows by label, as pandas would, unless that is in doubt."""
     if series.index.equals(index):
         return series
-    # Labels 0, 1, 2, ... may be those of the frame before it was sorted, or no labels at all.
-    unlabelled = series.index.equals(pd.RangeIndex(len(index)))
-    renumbered = len(series) == len(index) and index.equals(pd.RangeIndex(len(index)))
+    # Labels 0, 1, 2, ... may be real, or only the result of a reset.
+    default = pd.RangeIndex(len(index))
     comparable = series.index.is_unique and series.index.nlevels == index.nlevels
-    if comparable and not unlabelled and not renumbered:
+    if comparable and not series.index.equals(default) and not index.equals(default):
         positions = series.index.get_indexer(index)
         if positions.min() >= 0:
             return series.iloc[positions]

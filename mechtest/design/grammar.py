@@ -10,6 +10,7 @@ from mechtest.design.limits import MAX_TERMS, check_terms
 from mechtest.errors import FormulaError
 
 _TOKEN = re.compile(r"\*\*|[-+*/:^|()]|[^-+*/:^|()\s]+")
+_RUN_OF_TERMS = re.compile(r"(?:\+\s*[^\W\d][^-+()]*){20}(?=\+)")
 # Expansion lists every ordered product before it merges those that are equal.
 _MAX_PRODUCTS = 100 * MAX_TERMS
 
@@ -28,6 +29,13 @@ def mask(formula: str) -> str:
             depth -= 1
         previous = previous if char.isspace() else masked[-1]
     return "".join(masked)
+
+
+def group_long_sums(side: str) -> str:
+    """Put runs of added terms in parentheses. Patsy recurses at each +, and fails past 300."""
+    for run in reversed(list(_RUN_OF_TERMS.finditer(mask(side)))):
+        side = f"{side[: run.start()]}+ ({side[run.start() + 1 : run.end()]}){side[run.end() :]}"
+    return side
 
 
 def check_operators(formula: str, side: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mechtest.arrays import Bools, Ints
+from mechtest.arrays import Bools, Floats, Ints
 from mechtest.design.columns import Column, read_column
 from mechtest.design.formulas import Formula
 from mechtest.design.frames import Frame
@@ -26,20 +26,30 @@ class Table:
         The position of each row in the caller's frame.
     names, n_given
         All the columns of that frame, and its number of rows.
+    counts
+        How many identical rows each stands for. Transforms are learnt as if they were repeated.
     """
 
     columns: Mapping[str, Column]
     rows: Ints
     names: tuple[str, ...]
     n_given: int
+    counts: Floats | None = None
 
     @classmethod
-    def take(cls, columns: Mapping[str, Column], rows: Ints, names: tuple[str, ...]) -> Table:
+    def take(
+        cls,
+        columns: Mapping[str, Column],
+        rows: Ints,
+        names: tuple[str, ...],
+        counts: Floats | None = None,
+    ) -> Table:
         """Copy the given rows, in the given order."""
         taken = {name: column.take(rows) for name, column in columns.items()}
         for column in taken.values():
             check_finite(column)
-        return cls(taken, rows, names, max((len(c.values) for c in columns.values()), default=0))
+        n_given = max((len(column.values) for column in columns.values()), default=0)
+        return cls(taken, rows, names, n_given, counts)
 
 
 def read_columns(frame: Frame, formulas: Sequence[Formula]) -> dict[str, Column]:

@@ -126,9 +126,9 @@ class Study:
         """The number of rows in each environment, with ``freq_weights`` counted."""
         if self.freq_weights is None:
             return np.diff(self.bounds).astype(float)
-        return np.bincount(self.env, self.freq_weights, self.n_envs)
+        return np.bincount(self.env, self.freq_weights, self.n_envs).astype(float)
 
     def total(self, values: Floats) -> Floats:
         """The sum of ``values`` in each environment, with ``freq_weights`` counted."""
         counted = values if self.freq_weights is None else values * self.freq_weights
-        return np.bincount(self.env, counted, self.n_envs)
+        return np.bincount(self.env, counted, self.n_envs).astype(float)
