@@ -2,14 +2,20 @@
 
 from mechtest import simulate
 from mechtest.errors import DataError, FormulaError, MechtestError, MechtestWarning, OptionError
+from mechtest.mechanism.estimates import from_estimates
+from mechtest.mechanism.fit import fit
+from mechtest.mechanism.results import MechanismResult
 
 __version__ = "0.1.0"
 
 __all__ = [
     "DataError",
     "FormulaError",
+    "MechanismResult",
     "MechtestError",
     "MechtestWarning",
     "OptionError",
+    "fit",
+    "from_estimates",
     "simulate",
 ]

@@ -102,6 +102,12 @@ class Family:
             expit(logit(mean) + step) if self.is_binomial else mean * np.exp(step)
         )
 
+    def unit(self, predictor: float) -> float:
+        """The change in the predictor, near this value, for one unit of log odds or log mean."""
+        if self.is_linear:
+            return 1.0
+        return abs(float(self.nudged(np.array([predictor]), 1e-3)[0]) - predictor) * 1e3
+
     def step_towards(self, predictor: Floats, target: Floats) -> Floats:
         """Move each row's predictor to its target, or as far as one step may go."""
         down, up = self.nudged(predictor, -MAX_STEP), self.nudged(predictor, MAX_STEP)

@@ -73,8 +73,7 @@ class Scoring:
             step, _ = solve_in_order(self._grams(counts), gradient[:, None], floor)
             return coefficients + step[:, 0].T, ~converged
         # Steps are measured as the root mean square change in log odds, or log mean.
-        level = predictor.mean(keepdims=True)
-        unit = abs((self.family.nudged(level, 1e-3) - level).item()) * 1e3 * len(self.basis) ** 0.5
+        unit = self.family.unit(float(predictor.mean())) * len(self.basis) ** 0.5
         # Newton's method squares its error, so a step this small leaves none that matters.
         tolerance = 1e-5 if self.family.is_logit and not firth else 1e-9
         full_rank = None

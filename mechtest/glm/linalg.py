@@ -41,7 +41,7 @@ def solve_in_order(grams: Floats, right: Floats, floor: float | Floats) -> tuple
     if stack < 8:  # too few to pay for the loop below, unless one is singular
         with suppress(np.linalg.LinAlgError):
             leading = grams.transpose(2, 0, 1)
-            kept = np.linalg.cholesky(leading).diagonal(axis1=1, axis2=2).T ** 2 > floor
+            kept = floor < np.linalg.cholesky(leading).diagonal(axis1=1, axis2=2).T ** 2
             if kept.all():
                 return np.linalg.solve(leading, right.transpose(2, 0, 1)).transpose(1, 2, 0), kept
     work = np.concatenate([grams, right], axis=1)

@@ -1,0 +1,205 @@
+"""One set of well-scaled working columns that serves both models.
+
+The working columns are a constant, then the terms and responses of both formulas, centred and
+whitened, then the flexible terms. Each model is a linear map of them, so one pass over the rows
+gives the cross-products of both, and those lose no digits to a calendar year and its square.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mechtest.arrays import Floats
+from mechtest.design.study import Model, Study, Variable
+from mechtest.glm import flexible as flex
+from mechtest.glm.coordinates import ModelColumns
+from mechtest.glm.families import Family
+from mechtest.glm.moments import Moments, row_blocks
+
+# Runs a step on every part of the rows, and adds up, item by item, the tuples that it returns.
+# Rows in memory are one part; each partition of a Dask frame is another.
+Total: TypeAlias = Callable[[Callable[[Study], tuple[Any, ...]]], tuple[Any, ...]]
+
+# Flexible terms are cut back so that the environments' cross-products fit in this many numbers.
+MAX_PRODUCTS = 6e7
+
+
+def models_of(study: Study) -> tuple[Model, Model]:
+    return study.treatment, study.outcome
+
+
+def _distinct(keys: Iterable[Sequence[Any]]) -> tuple[list[tuple[int, int]], list[list[int]]]:
+    """Where each distinct key is first found, and each list's keys as positions among those."""
+    first: dict[Any, tuple[int, int]] = {}
+    lists = [list(each) for each in keys]
+    for model, each in enumerate(lists):
+        for index, key in enumerate(each):
+            if key is not None:
+                first.setdefault(key, (model, index))
+    position = {key: i for i, key in enumerate(first)}
+    return list(first.values()), [[position[k] for k in each if k is not None] for each in lists]
+
+
+class Layout:
+    """Which columns of a study make up the table of terms and responses. It holds no row."""
+
+    def __init__(self, study: Study, families: Sequence[Family], flexible: bool) -> None:
+        models = models_of(study)
+        self.families = tuple(families)
+        self._terms, self.terms_of = _distinct(
+            [(term.name, id(term.values)) for term in model.terms] for model in models
+        )
+        self._variables, self.variables_of = _distinct(
+            [(v.name, v.levels) if flexible and flex.can_flex(v) else None for v in model.variables]
+            for model in models
+        )
+        self.width, self.responses_of = len(self._terms), []
+        for model, family in zip(models, families, strict=True):
+            count = len(family.responses(model.response, slice(0)))
+            self.responses_of.append(list(range(self.width, self.width + count)))
+            self.width += count
+
+    def table(self, study: Study, rows: slice) -> Floats:
+        models = models_of(study)
+        columns = [models[model].terms[index].values[rows] for model, index in self._terms]
+        for model, family in zip(models, self.families, strict=True):
+            responses = family.responses(model.response, rows)
+            if family.is_linear and model.offset is not None:
+                responses = [response - model.offset[rows] for response in responses]
+            columns += responses
+        return np.array(columns, dtype=float)
+
+    def variables(self, study: Study) -> list[Variable]:
+        return [models_of(study)[model].variables[index] for model, index in self._variables]
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The recipe for the working columns. ``unwhiten`` undoes ``whiten``."""
+
+    layout: Layout
+    mean: Floats
+    whiten: Floats
+    unwhiten: Floats
+    flexible: flex.Flexible
+    omitted: int = 0  # flexible columns that were over the budget
+
+    @property
+    def width(self) -> int:
+        return 1 + self.layout.width + self.flexible.width
+
+    def fill(self, out: Floats, study: Study, rows: slice) -> None:
+        """Write the working columns of the given rows into ``out``, of shape (width, rows)."""
+        table = self.layout.table(study, rows)
+        table -= self.mean[:, None]
+        out[0] = 1
+        np.matmul(self.whiten, table, out=out[1 : 1 + len(table)])
+        self.flexible.fill(out[1 + len(table) :], self.layout.variables(study), rows)
+
+    def model_columns(self, study: Study, side: int) -> ModelColumns:
+        """The treatment model (side 0) or the outcome model (1) in these columns."""
+        model, layout = models_of(study)[side], self.layout
+        table = np.zeros((self.width, layout.width))
+        table[0], table[1 : 1 + layout.width] = self.mean, self.unwhiten.T
+        names, own = [v.name for v in layout.variables(study)], set(layout.variables_of[side])
+        candidates: dict[int, frozenset[str]] = {0: frozenset()} if own else {}
+        start = 1 + layout.width
+        for block in self.flexible.blocks:
+            stop = start + self.flexible.width_of(block)
+            if own.issuperset(block.variables):
+                made_of = frozenset(names[i] for i in block.variables)
+                candidates |= dict.fromkeys(range(start, stop), made_of)
+            start = stop
+        return ModelColumns(
+            name=model.response.name,
+            term_names=tuple(model.term_names),
+            term_variables=tuple(term.variables for term in model.terms),
+            terms=table[:, layout.terms_of[side]],
+            flexible_variables=tuple(candidates.values()),
+            flexible=np.eye(self.width)[:, list(candidates)],
+            responses=table[:, layout.responses_of[side]],
+        )
+
+
+def learn_basis(total: Total, study: Study, layout: Layout) -> Basis:
+    """Read the rows once, twice with flexible terms, and a third time if those must be ranked.
+
+    Only the names in ``study`` are used, so it may have no rows.
+    """
+    moments, values, sizes = total(partial(_moments, layout=layout))
+    eigenvalues, vectors = np.linalg.eigh(moments.correlation)
+    # Below rounding an eigenvalue says nothing. Rank is judged later, on the whitened rows.
+    root = np.sqrt(np.maximum(eigenvalues, 1e-14))
+    whiten, unwhiten = (vectors / root).T / moments.scale, moments.scale[:, None] * vectors * root
+    basis = Basis(layout, moments.mean, whiten, unwhiten, flex.Flexible())
+    variables = layout.variables(study)
+    if not variables:
+        return basis
+    (tallies,) = total(partial(_histograms, layout=layout, moments=values))
+    every = flex.every_block(variables, values, tallies)
+    wanted = replace(every, blocks=tuple(b for b in every.blocks if _is_wanted(b, study, layout)))
+    spare_rows = np.maximum(sizes - max(map(len, layout.terms_of)), 0).sum()
+    room = (MAX_PRODUCTS / len(sizes)) ** 0.5 - layout.width
+    budget = int(min(flex.MAX_COLUMNS, spare_rows / 2, room))
+    if wanted.width <= budget:
+        return replace(basis, flexible=wanted)
+    residuals = _residual_map(layout, moments)
+    scores = total(partial(_scores, basis=replace(basis, flexible=wanted), residuals=residuals))
+    treatment = frozenset(i for i, v in enumerate(variables) if v.name in study.treatment_columns)
+    chosen = wanted.within_budget(budget, scores, treatment)
+    return replace(basis, flexible=chosen, omitted=wanted.width - chosen.width)
+
+
+def _is_wanted(block: flex.Block, study: Study, layout: Layout) -> bool:
+    """Whether a model has the block's variables, and does not plainly have the block already."""
+    for model, own in zip(models_of(study), layout.variables_of, strict=True):
+        if not set(own).issuperset(block.variables):
+            continue
+        if block.kind != "line":
+            return True
+        variable = layout.variables(study)[block.variables[0]]
+        alone = [term.name for term in model.terms if term.variables == {variable.name}]
+        if len(alone) < len(variable.levels) - 1 or not (variable.levels or variable.name in alone):
+            return True
+    return False
+
+
+def _residual_map(layout: Layout, moments: Moments) -> Floats:
+    """Turns the centred table into each response's residual from pooled least squares."""
+    correlation, maps = moments.correlation, []
+    for terms, responses in zip(layout.terms_of, layout.responses_of, strict=True):
+        among, against = correlation[np.ix_(terms, terms)], correlation[np.ix_(terms, responses)]
+        residual = np.eye(layout.width)[responses]
+        residual[:, terms] = -np.linalg.lstsq(among, against, rcond=1e-12)[0].T
+        maps.append(residual / moments.scale)
+    return np.vstack(maps)
+
+
+def _counts(study: Study, rows: slice) -> Floats | None:
+    return None if study.freq_weights is None else study.freq_weights[rows]
+
+
+def _moments(study: Study, layout: Layout) -> tuple[Moments, Moments, Floats]:
+    total = Moments.empty(layout.width)
+    for rows in row_blocks(study.bounds[-1], layout.width):
+        total += Moments.of(layout.table(study, rows), _counts(study, rows))
+    return total, flex.value_moments(layout.variables(study), study.freq_weights), study.sizes
+
+
+def _histograms(study: Study, layout: Layout, moments: Moments) -> tuple[Floats]:
+    return (flex.histograms(layout.variables(study), moments, study.freq_weights),)
+
+
+def _scores(study: Study, basis: Basis, residuals: Floats) -> tuple[Any, ...]:
+    variables = basis.layout.variables(study)
+    totals: list[Any] = [0.0] * len(residuals)
+    for rows in row_blocks(study.bounds[-1], 4 * basis.layout.width):
+        left = residuals @ (basis.layout.table(study, rows) - basis.mean[:, None])
+        for i, residual in enumerate(left):
+            totals[i] += basis.flexible.scores(variables, residual, rows, _counts(study, rows))
+    return tuple(totals)

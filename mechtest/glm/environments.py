@@ -1,0 +1,89 @@
+"""The plain GLM of each environment, as a user would fit it with statsmodels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mechtest.arrays import Bools, Floats, Ints
+from mechtest.design.study import Model, Study
+from mechtest.glm.families import Family
+from mechtest.glm.fitting import GlmFit, fit_glm
+from mechtest.glm.linalg import power
+from mechtest.report.progress import track
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """One model's fits, with a row for each environment. What cannot be estimated is NaN.
+
+    A treatment with three or more levels has each level's terms in turn. ``df`` is that of the
+    t distribution for intervals, infinite for the normal. ``separated`` marks Firth's fits.
+    """
+
+    params: Floats
+    bse: Floats
+    df: Floats
+    separated: Bools
+
+
+def fit_environment(
+    study: Study, model: Model, family: Family, terms: Ints, env: int
+) -> list[GlmFit | None]:
+    """A fit for each of the model's responses, or None where one has no events or only events."""
+    rows = slice(*study.bounds[env : env + 2])
+    design = np.array([model.terms[term].values[rows] for term in terms], dtype=float).T
+    weights: Floats | None = None
+    for each in (study.weights, study.freq_weights):
+        if each is not None:
+            weights = each[rows] if weights is None else weights * each[rows]
+    offset = None if model.offset is None else model.offset[rows]
+    return [
+        fit_glm(design, response, family, weights=weights, offset=offset)
+        if family.is_linear or 0 < response.mean() < (1 if family.is_binomial else np.inf)
+        else None
+        for response in family.responses(model.response, rows)
+    ]
+
+
+def fit_environments(
+    study: Study, model: Model, family: Family, terms: Ints, progress: bool | None = None
+) -> Coefficients:
+    levels = len(family.responses(model.response, slice(0)))
+    params, bse = np.full((2, study.n_envs, levels, len(terms)), np.nan)
+    df, separated = np.full(study.n_envs, np.inf), np.zeros(study.n_envs, dtype=bool)
+    for env in track(range(study.n_envs), label="Environments", progress=progress):
+        for level, fit in enumerate(fit_environment(study, model, family, terms, env)):
+            if fit is None or not fit.rank:
+                continue
+            covariance, df[env] = _covariance(study, fit, slice(*study.bounds[env : env + 2]))
+            variance = np.einsum("ij,ij->i", fit.to_params @ covariance, fit.to_params)
+            params[env, level, fit.estimable] = fit.params[fit.estimable]
+            bse[env, level, fit.estimable] = np.sqrt(np.maximum(variance, 0))[fit.estimable]
+            separated[env] |= fit.separated
+    shape = study.n_envs, -1
+    return Coefficients(params.reshape(shape), bse.reshape(shape), df, separated)
+
+
+def _covariance(study: Study, fit: GlmFit, rows: slice) -> tuple[Floats, float]:
+    """The model's own covariance; with sampling weights HC0; with clusters the cluster sandwich."""
+    family, basis = fit.scoring.family, fit.scoring.basis
+    counts = np.ones(len(basis)) if study.freq_weights is None else study.freq_weights[rows]
+    weights = counts if study.weights is None else counts * study.weights[rows]
+    bread = power((basis.T * (weights * fit.weights)) @ basis, -1)[0]
+    df = counts.sum() - fit.rank
+    unknown = bread * np.nan, np.inf
+    if study.weights is None and study.cluster is None:
+        if not family.free_dispersion:
+            return bread, np.inf
+        return (bread * (counts @ (fit.scores**2 / fit.weights) / df), df) if df > 0 else unknown
+    if df <= 0:
+        return unknown
+    influence = basis * (weights * fit.scores)[:, None] @ bread
+    if study.cluster is None:
+        return (influence.T / counts) @ influence, df
+    sums = np.add.reduceat(influence, np.flatnonzero(np.diff(study.cluster[rows], prepend=-1)))
+    if len(sums) < 2:
+        return unknown
+    return sums.T @ sums * (len(sums) / (len(sums) - 1) * (counts.sum() - 1) / df), len(sums) - 1

@@ -1,0 +1,132 @@
+"""Passes over the rows, a block at a time, that give each environment's cross-products."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mechtest.arrays import Floats, Ints
+from mechtest.design.study import Study
+from mechtest.glm.basis import Basis, models_of
+from mechtest.glm.families import Family
+from mechtest.glm.moments import row_blocks
+
+Segments: TypeAlias = list[tuple[int, slice]]
+
+
+def segments(bounds: Ints, rows: slice) -> Segments:
+    """The environments in a run of rows, each with its own rows' place in that run."""
+    first = int(np.searchsorted(bounds, rows.start, "right")) - 1
+    last = int(np.searchsorted(bounds, rows.stop))
+    edges = (np.clip(bounds[first : last + 1], rows.start, rows.stop) - rows.start).tolist()
+    return list(enumerate(map(slice, edges[:-1], edges[1:]), first))
+
+
+def add_grams(grams: Floats, columns: Floats, parts: Segments) -> None:
+    """Add each environment's cross-products of ``columns``, (columns, rows), to its matrix."""
+    for env, rows in parts:
+        own = columns[:, rows]
+        grams[env] += own @ own.T
+
+
+def add_cluster_sums(sums: Floats, columns: Floats, cluster: Ints) -> None:
+    """Add ``columns``, (columns, rows), to the entries of ``sums`` for each row's cluster."""
+    starts = np.flatnonzero(np.diff(cluster, prepend=-1))
+    sums[:, cluster[0] : cluster[-1] + 1] += np.add.reduceat(columns, starts, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """One response's linear predictor, without its offset, as the steps that led to it.
+
+    Each step is limited row by row, so the predictor is not a linear function of the columns.
+    It is replayed from ``start`` and ``targets``, one (environments, working columns) array of
+    coefficients for each step, so that nothing need be stored for a row between passes.
+    """
+
+    side: int
+    level: int
+    family: Family
+    start: float
+    targets: tuple[Floats, ...] = ()
+
+    def stepped(self, target: Floats) -> Predictor:
+        return replace(self, targets=(*self.targets, target))
+
+    def working(
+        self, study: Study, rows: slice, columns: Floats, parts: Segments
+    ) -> tuple[Floats, Floats]:
+        """The IRLS working weight and response of a block of rows."""
+        model = models_of(study)[self.side]
+        offset = 0.0 if model.offset is None else model.offset[rows]
+        predictor = np.full(columns.shape[1], self.start) + offset
+        if self.targets:
+            for target in linear_predictors(self.targets, columns, parts):
+                predictor = self.family.step_towards(predictor, target + offset)
+        response = self.family.responses(model.response, rows)[self.level]
+        weights, scores = self.family.working(predictor, response)
+        return weights, predictor - offset + scores / weights
+
+
+def linear_predictors(coefficients: Sequence[Floats], columns: Floats, parts: Segments) -> Floats:
+    """Each row's value under its own environment's coefficients, for several sets of those."""
+    first, last = parts[0][0], parts[-1][0]
+    stacked = np.stack([each[first : last + 1] for each in coefficients], axis=1)
+    return np.hstack([stacked[env - first] @ columns[:, rows] for env, rows in parts])
+
+
+def working_blocks(study: Study, basis: Basis) -> Iterator[tuple[slice, Floats, Segments]]:
+    """Each block's rows, its working columns, and the environments in it."""
+    for rows in row_blocks(study.bounds[-1], basis.width):
+        columns = np.empty((basis.width, rows.stop - rows.start))
+        basis.fill(columns, study, rows)
+        yield rows, columns, segments(study.bounds, rows)
+
+
+class _Tally:
+    """Running cross-products for each environment, and running sums for each cluster."""
+
+    def __init__(self, study: Study, width: int) -> None:
+        self.study = study
+        self.grams = np.zeros((study.n_envs, width, width))
+        self.sums = np.zeros((width, 0 if study.cluster is None else study.cluster[-1] + 1))
+
+    def add(self, columns: Floats, rows: slice, parts: Segments) -> None:
+        """Count a block, whose ``columns`` are overwritten."""
+        study = self.study
+        if study.weights is not None:
+            columns *= np.sqrt(study.weights[rows])
+        counts = None if study.freq_weights is None else study.freq_weights[rows]
+        if study.cluster is not None:
+            counted = columns if counts is None else columns * counts
+            add_cluster_sums(self.sums, counted, study.cluster[rows])
+        if counts is not None:
+            columns *= np.sqrt(counts)
+        add_grams(self.grams, columns, parts)
+
+
+def plain_products(study: Study, basis: Basis) -> tuple[Floats, Floats]:
+    """Each environment's cross-products of the working columns, and each cluster's sums."""
+    tally = _Tally(study, basis.width)
+    for rows, columns, parts in working_blocks(study, basis):
+        tally.add(columns, rows, parts)
+    return tally.grams, tally.sums
+
+
+def weighted_products(
+    study: Study, basis: Basis, predictors: Sequence[Predictor]
+) -> tuple[Any, ...]:
+    """The same for √w·[working columns, z], at each predictor in turn: grams, sums, grams, ..."""
+    tallies = [_Tally(study, basis.width + 1) for _ in predictors]
+    for rows, columns, parts in working_blocks(study, basis):
+        weighted = np.empty((len(columns) + 1, columns.shape[1]))
+        for tally, predictor in zip(tallies, predictors, strict=True):
+            weights, response = predictor.working(study, rows, columns, parts)
+            root = np.sqrt(weights)
+            np.multiply(columns, root, out=weighted[:-1])
+            np.multiply(response, root, out=weighted[-1])
+            tally.add(weighted, rows, parts)
+    return tuple(array for tally in tallies for array in (tally.grams, tally.sums))

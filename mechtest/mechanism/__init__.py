@@ -1,0 +1,1 @@
+"""The test of independent mechanisms: `fit`, its methods and its results."""

@@ -1,0 +1,139 @@
+"""Between environments: how far their coefficients really differ, and each one's score."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mechtest.arrays import Floats
+from mechtest.glm.linalg import apply, power
+
+# The covariance has a prior worth this many environments, at the size of their sampling noise.
+# It steadies directions that few environments can estimate.
+PRIOR_ENVIRONMENTS = 8
+# Added to every direction's weight, so that one with no estimated spread keeps a small vote.
+MIN_WEIGHT = 0.02
+_MAX_STEPS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Between:
+    """A random-effects fit of the environments' coefficients.
+
+    Attributes
+    ----------
+    covariance, mean, mean_covariance
+        Ω, μ, and S⁻¹, the covariance of μ.
+    weights, deviations
+        W_s = (I + H_sΩ)⁻¹H_s, and γ̂_s − μ.
+    """
+
+    covariance: Floats
+    mean: Floats
+    mean_covariance: Floats
+    weights: Floats
+    deviations: Floats
+
+    @property
+    def pulls(self) -> Floats:
+        """u_s = W_s(γ̂_s − μ)."""
+        return apply(self.weights, self.deviations)
+
+    @property
+    def shrunken(self) -> Floats:
+        """The best prediction of each environment's true coefficients."""
+        return self.mean + self.pulls @ self.covariance
+
+    @property
+    def expected_pulls(self) -> Floats:
+        """The expectation of Σu_su_sᵀ if Ω is right: Σ(W_s − W_sS⁻¹W_s)."""
+        size = len(self.mean)
+        stacked = self.weights.reshape(-1, size)
+        used = (stacked @ self.mean_covariance).reshape(self.weights.shape)
+        return self.weights.sum(axis=0) - used.transpose(1, 0, 2).reshape(size, -1) @ stacked
+
+    @property
+    def total_covariance(self) -> Floats:
+        """W̄⁻¹: the spread of a typical environment's estimates, sampling noise included."""
+        return len(self.weights) * self.mean_covariance
+
+    @property
+    def moment_covariance(self) -> Floats:
+        """Ω after one moment step, which undoes the prior's pull. It may be indefinite."""
+        excess = (self.pulls.T @ self.pulls - self.expected_pulls) / (len(self.weights) - 1)
+        return self.covariance + self.total_covariance @ excess @ self.total_covariance
+
+    def centre(self, values: Floats) -> Floats:
+        """Take from (environments, terms, columns) its W-weighted mean over environments."""
+        return values - self.mean_covariance @ (self.weights @ values).sum(axis=0)
+
+
+def pool(estimates: Floats, precision: Floats, covariance: Floats) -> Between:
+    """The fit at a given covariance Ω."""
+    weights = np.linalg.solve(np.eye(len(covariance)) + precision @ covariance, precision)
+    mean_covariance = np.linalg.inv(weights.sum(axis=0))
+    mean = mean_covariance @ np.einsum("sij,sj->i", weights, estimates)
+    return Between(covariance, mean, mean_covariance, weights, estimates - mean)
+
+
+def fit_between(estimates: Floats, precision: Floats) -> Between:
+    """Estimate Ω by restricted maximum likelihood.
+
+    Each majorise-minimise step is the geometric mean of two positive definite matrices, so Ω
+    stays positive definite and there is no step size to choose.
+    """
+    size = estimates.shape[1]
+    prior = np.linalg.inv(precision.mean(axis=0))
+    fit = pool(estimates, precision, prior)
+    for _ in range(_MAX_STEPS):
+        inverse = np.linalg.inv(fit.covariance)
+        shrunken = fit.pulls @ fit.covariance
+        root = np.linalg.cholesky(fit.expected_pulls + PRIOR_ENVIRONMENTS * inverse)
+        values, vectors = np.linalg.eigh(
+            root.T @ (shrunken.T @ shrunken + PRIOR_ENVIRONMENTS * prior) @ root
+        )
+        half = np.linalg.solve(root.T, vectors * np.maximum(values, 1e-15 * values[-1]) ** 0.25)
+        fit = pool(estimates, precision, half @ half.T)
+        change = inverse @ fit.covariance - np.eye(size)
+        if np.vdot(change, change.T) < 1e-4:
+            break
+    return fit
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The environments' coefficients, put on a scale on which they can change places.
+
+    Attributes
+    ----------
+    values
+        r_s = L_sT(γ̂_s − μ): about unit variance in every direction that the environment can
+        estimate, and none in the others.
+    rotation, unrotation
+        T, with TW̄⁻¹Tᵀ = I and TΩTᵀ = diag(ρ), and its inverse.
+    real_share
+        ρ, the share of each direction's spread that is not sampling noise.
+    loadings
+        L_sT, which turns an error in γ̂_s into an error in r_s.
+    """
+
+    values: Floats
+    rotation: Floats
+    unrotation: Floats
+    real_share: Floats
+    loadings: Floats
+
+    @property
+    def weights(self) -> Floats:
+        """κ, each direction's vote."""
+        return self.real_share + MIN_WEIGHT
+
+
+def score(fit: Between) -> Scores:
+    root = np.linalg.cholesky(fit.weights.mean(axis=0))
+    real_share, vectors = np.linalg.eigh(root.T @ fit.covariance @ root)
+    rotation = (root @ vectors).T
+    unrotation = np.linalg.solve(root.T, vectors)
+    loadings = power(unrotation.T @ fit.weights @ unrotation, 0.5)[0] @ rotation
+    return Scores(apply(loadings, fit.deviations), rotation, unrotation, real_share, loadings)
