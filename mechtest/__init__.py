@@ -1,6 +1,8 @@
 """Test an observational study for hidden confounding."""
 
 from mechtest import simulate
+from mechtest.comparison import Comparison, compare
+from mechtest.conditional import HgicResult, TransportabilityResult, hgic, transportability
 from mechtest.errors import DataError, FormulaError, MechtestError, MechtestWarning, OptionError
 from mechtest.mechanism.estimates import from_estimates
 from mechtest.mechanism.fit import fit
@@ -9,13 +11,19 @@ from mechtest.mechanism.results import MechanismResult
 __version__ = "0.1.0"
 
 __all__ = [
+    "Comparison",
     "DataError",
     "FormulaError",
+    "HgicResult",
     "MechanismResult",
     "MechtestError",
     "MechtestWarning",
     "OptionError",
+    "TransportabilityResult",
+    "compare",
     "fit",
     "from_estimates",
+    "hgic",
     "simulate",
+    "transportability",
 ]

@@ -8,15 +8,17 @@ from mechtest.arrays import Seed
 from mechtest.design import EngineName, Study, build_study, caller_context
 from mechtest.errors import OptionError, check_choice
 from mechtest.glm.families import Family, FamilyLike, choose_family
+from mechtest.mechanism.kernel import kernel
 from mechtest.mechanism.methods import Options, adaptive, published
 from mechtest.mechanism.results import MechanismResult
 from mechtest.resampling import check_alpha, check_resamples, generator
 
-Method = Literal["adaptive", "mint", "permutation"]
+Method = Literal["adaptive", "kernel", "mint", "permutation"]
 
 # Each method's function, and its default number of null draws.
 METHODS = {
     "adaptive": (adaptive, 9999),
+    "kernel": (kernel, 9999),
     "mint": (published, 1000),
     "permutation": (published, 1000),
 }
@@ -59,10 +61,11 @@ def fit(
         A pandas, polars or Arrow table. It is not changed.
     env : str, list of str or array
         The column or columns that name each row's environment, or the labels themselves.
-    method : {"adaptive", "mint", "permutation"}
+    method : {"adaptive", "kernel", "mint", "permutation"}
         The default weighs each environment and term by what it can tell, and does not depend on
-        units. ``"mint"`` is the published test, and ``"permutation"`` that test without its
-        bootstrap.
+        units. ``"kernel"`` is that test on kernel features, so the formulas need only name the
+        variables. ``"mint"`` is the published test, and ``"permutation"`` that test without
+        its bootstrap.
     family_a, family_y : str or statsmodels family, optional
         By default a response with two values is ``"logit"``, an outcome with an exposure is
         ``"poisson"``, a treatment with three or more categories is one logit for each, and any

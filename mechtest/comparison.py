@@ -1,0 +1,242 @@
+"""`mechtest.compare`: every test of a multi-environment study, side by side."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mechtest.arrays import Seed
+from mechtest.conditional.hierarchical import run_hgic
+from mechtest.conditional.results import HgicResult, TransportabilityResult
+from mechtest.conditional.transport import run_transportability
+from mechtest.design import EngineName, build_study, caller_context
+from mechtest.errors import MechtestError, MechtestWarning
+from mechtest.glm.families import FamilyLike
+from mechtest.mechanism.fit import check_options, fit_study
+from mechtest.mechanism.results import MechanismResult, least_pvalue
+from mechtest.report.document import Fields, Notes, Paragraph, Report, Table, listing, pvalue
+from mechtest.report.progress import track
+from mechtest.report.result import Reportable, TestResult, row_fields, warn
+
+_NULLS = {
+    "mechanisms": "The treatment and outcome mechanisms vary independently between environments.",
+    "HGIC": HgicResult.null_hypothesis,
+    "transportability": TransportabilityResult.null_hypothesis,
+}
+_IN_BRIEF = {
+    "mechanisms": "mechanisms are independent",
+    "HGIC": "others' treatment tells nothing",
+    "transportability": "outcomes ignore environment",
+}
+
+
+class _Test(NamedTuple):
+    kind: str
+    form: str
+    run: Callable[..., TestResult]
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} ({self.form})"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Comparison(Reportable):
+    """The result of `mechtest.compare`. It has no p-value of its own.
+
+    Attributes
+    ----------
+    results : mapping of str to result
+        The full result of each test that applies, by its name in ``tidy()``.
+    nobs, n_envs : int
+        The study's complete rows and its environments. A test may use fewer.
+    """
+
+    results: Mapping[str, TestResult]
+    formula_a: str
+    formula_y: str
+    env: str
+    nobs: int
+    n_envs: int
+    alpha: float
+    lost: Mapping[str, int]
+    notes: tuple[str, ...]
+    _kinds: Mapping[str, str]
+    _reasons: Mapping[str, str]
+
+    def tidy(self) -> pd.DataFrame:
+        """A row for each test: its null hypothesis, and its p-value or why it does not apply."""
+        rows = []
+        for name, kind in self._kinds.items():
+            result = self.results.get(name)
+            rows.append(
+                {
+                    "test": name,
+                    "null_hypothesis": _NULLS[kind],
+                    "statistic": result.statistic if result else np.nan,
+                    "pvalue": result.pvalue if result else np.nan,
+                    "falsified": result.falsified if result else None,
+                    "why_not": self._reasons.get(name, ""),
+                }
+            )
+        return pd.DataFrame(rows).astype({"falsified": "boolean"})
+
+    def __repr__(self) -> str:
+        rejecting = sum(result.falsified for result in self.results.values())
+        return f"<Comparison: {rejecting} of {len(self.results)} applicable tests reject>"
+
+    def _report(self) -> Report:
+        reasons = list(dict.fromkeys(self._reasons.values()))
+        rows = []
+        for name, kind in self._kinds.items():
+            if result := self.results.get(name):
+                outcome = [pvalue(result.pvalue), "yes" if result.falsified else "no"]
+            else:
+                outcome = ["-", f"note {reasons.index(self._reasons[name]) + 1}"]
+            rows.append([name, _IN_BRIEF[kind], *outcome])
+        fields = [
+            ("Treatment model", self.formula_a),
+            ("Outcome model", self.formula_y),
+            ("Environments", f"{self.n_envs:,} ({self.env})"),
+            ("Level", f"{self.alpha:g}"),
+            *row_fields(self.nobs, self.lost),
+        ]
+        return Report(
+            "Falsification tests compared",
+            [
+                Fields(fields),
+                Table("", ["test", "null hypothesis", "p-value", "rejects"], rows),
+                Paragraph(
+                    " ".join(
+                        f"{kind[0].upper()}{kind[1:]}: {null}" for kind, null in _NULLS.items()
+                    ),
+                    "The null hypotheses in full",
+                ),
+                Paragraph(
+                    "Do not pick the smallest p-value: none is adjusted for the others, so the "
+                    "smallest of several is often small by chance. Report the test that you chose "
+                    "beforehand, and the rest as a check. They need not agree. The "
+                    "transportability tests also reject when outcomes merely differ between "
+                    "environments, and mint and the Pearson forms when a formula misses a curve. "
+                    "No test that fails to reject shows that there is no confounding.",
+                    "How to read this",
+                ),
+                Notes([*(f"Does not apply. {reason}" for reason in reasons), *self.notes]),
+            ],
+        )
+
+
+def compare(
+    formula_a: str,
+    formula_y: str,
+    data: Any,
+    env: Any,
+    *,
+    family_a: FamilyLike = None,
+    family_y: FamilyLike = None,
+    weights: Any = None,
+    freq_weights: Any = None,
+    cluster: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    engine: EngineName = "formulaic",
+    n_resamples: int | None = None,
+    alpha: float = 0.05,
+    rng: Seed = 0,
+    progress: bool | None = None,
+) -> Comparison:
+    """Run every test that applies to a study, on the same rows, and tabulate them.
+
+    The tests are `mechtest.fit` (adaptive, kernel and mint), `mechtest.hgic` (Pearson and kernel)
+    and `mechtest.transportability` (GLM, Pearson and kernel). Their null hypotheses differ and
+    their p-values are not adjusted for one another, so do not report the smallest.
+
+    Parameters
+    ----------
+    formula_a, formula_y, data, env, engine, alpha, progress
+        As in `mechtest.fit`.
+    family_a, family_y
+        For the tests that fit a GLM; the Pearson and kernel tests of independence have none.
+    weights, freq_weights, cluster, offset, exposure
+        As in `mechtest.fit`. A test that cannot honour one is listed as not applying.
+    n_resamples : int, optional
+        For every test that resamples. By default each takes its own number.
+    rng : int, Generator, SeedSequence or None
+        Every test starts from the same state, so it gives what it would if called alone.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> import mechtest
+    >>> study = mechtest.simulate.polynomial(confounded=True, n_envs=30, n_rows=40)
+    >>> table = mechtest.compare("A ~ X1", "Y ~ A + X1", study.data, "env").tidy()
+    """
+    study = build_study(
+        formula_a,
+        formula_y,
+        data,
+        env,
+        weights=weights,
+        freq_weights=freq_weights,
+        cluster=cluster,
+        offset=offset,
+        exposure=exposure,
+        engine=engine,
+        context=caller_context(),
+    )
+    families = {"family_a": family_a, "family_y": family_y}
+    # A bad option is the caller's error, not a reason why one test does not apply.
+    options = check_options(study, **families, n_resamples=n_resamples, alpha=alpha, rng=rng)
+    mechanisms = partial(fit_study, **families, n_resamples=n_resamples, progress=progress)
+    paired = partial(run_hgic, n_resamples=n_resamples, progress=progress)
+    transport = partial(run_transportability, n_resamples=n_resamples)
+    methods = "adaptive", "kernel", "mint"
+    tests = [
+        *(_Test("mechanisms", form, partial(mechanisms, method=form)) for form in methods),
+        *(_Test("HGIC", form, partial(paired, test=form)) for form in ("pearson", "kernel")),
+        _Test("transportability", "glm", partial(transport, test="glm", family_y=family_y)),
+        _Test("transportability", "pearson", partial(run_transportability, test="pearson")),
+        _Test("transportability", "kernel", partial(transport, test="kernel")),
+    ]
+
+    results: dict[str, TestResult] = {}
+    reasons: dict[str, str] = {}
+    warned: dict[str, list[str]] = {}
+    for test in track(tests, total=len(tests), label="Tests", progress=progress):
+        with warnings.catch_warnings(
+            record=True, action="always", category=MechtestWarning
+        ) as caught:
+            try:
+                result = test.run(study, alpha=alpha, rng=copy.deepcopy(options.rng))
+            except MechtestError as error:
+                reasons[test.name] = str(error)
+                continue
+        if isinstance(result, MechanismResult) and least_pvalue(result.n_envs) > options.alpha:
+            reasons[test.name] = f"With {result.n_envs} environments it could never reject."
+            continue
+        results[test.name] = result
+        for warning in caught:
+            warned.setdefault(str(warning.message), []).append(test.name)
+    return Comparison(
+        results=results,
+        formula_a=study.treatment.formula,
+        formula_y=study.outcome.formula,
+        env=study.env_name,
+        nobs=round(study.sizes.sum()),
+        n_envs=study.n_envs,
+        alpha=options.alpha,
+        lost=dict(study.lost),
+        notes=(*study.notes, *(warn(f"In {listing(by)}: {text}") for text, by in warned.items())),
+        _kinds={test.name: test.kind for test in tests},
+        _reasons=reasons,
+    )
