@@ -11,7 +11,7 @@ import numpy as np
 
 from mechtest.arrays import Floats, Ints
 from mechtest.errors import FormulaError
-from mechtest.glm.linalg import RANK_TOLERANCE, independent_columns, power, solve_in_order
+from mechtest.glm.linalg import RANK_TOLERANCE, independent_columns, power, solve_in_order, triangle
 
 REDUNDANT = "redundant given the other terms"
 BETWEEN_ONLY = "constant, or fixed by other terms, within every environment"
@@ -83,7 +83,7 @@ def orthonormalise(grams: Floats, columns: ModelColumns) -> Coordinates:
     if len(between):
         dropped |= dict.fromkeys(between.tolist(), BETWEEN_ONLY)
         kept = np.setdiff1d(kept, between)
-        factor = np.linalg.qr(rows[:, kept], mode="r")
+        factor = triangle(rows[:, kept])
     to_terms = np.linalg.inv(factor)
     design = columns.terms[:, kept] @ to_terms
 
@@ -97,7 +97,7 @@ def orthonormalise(grams: Floats, columns: ModelColumns) -> Coordinates:
 
 
 def _between_only(grams: Floats, design: Floats) -> Ints:
-    """The columns that earlier ones span within every environment, where rows are enough to tell."""
+    """The columns that earlier ones span within every environment that has rows to tell."""
     size = design.shape[1]
     totals = grams[:, 0, 0]
     largest = design.T @ grams[totals.argmax()] @ design

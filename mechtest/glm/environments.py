@@ -71,10 +71,12 @@ def _covariance(study: Study, fit: GlmFit, rows: slice) -> tuple[Floats, float]:
     family, basis = fit.scoring.family, fit.scoring.basis
     counts = np.ones(len(basis)) if study.freq_weights is None else study.freq_weights[rows]
     weights = counts if study.weights is None else counts * study.weights[rows]
-    bread = power((basis.T * (weights * fit.weights)) @ basis, -1)[0]
+    robust = study.weights is not None or study.cluster is not None
+    curvature = _observed_curvature(fit) if robust else fit.weights
+    bread = power((basis.T * (weights * curvature)) @ basis, -1)[0]
     df = counts.sum() - fit.rank
     unknown = bread * np.nan, np.inf
-    if study.weights is None and study.cluster is None:
+    if not robust:
         if not family.free_dispersion:
             return bread, np.inf
         return (bread * (counts @ (fit.scores**2 / fit.weights) / df), df) if df > 0 else unknown
@@ -87,3 +89,13 @@ def _covariance(study: Study, fit: GlmFit, rows: slice) -> tuple[Floats, float]:
     if len(sums) < 2:
         return unknown
     return sums.T @ sums * (len(sums) / (len(sums) - 1) * (counts.sum() - 1) / df), len(sums) - 1
+
+
+def _observed_curvature(fit: GlmFit) -> Floats:
+    """Each row's observed information, which is what statsmodels puts in a sandwich."""
+    family, response = fit.scoring.family, fit.scoring.response
+    if family.is_linear or family.is_logit:
+        return fit.weights
+    step = 1e-5 * family.unit(float(fit.predictor.mean()))
+    down, up = (family.working(fit.predictor + move, response)[1] for move in (-step, step))
+    return (down - up) / (2 * step)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -39,18 +40,31 @@ _EDGE = 1e-12
 
 @dataclass(frozen=True)
 class Family:
-    """A statsmodels family, and whether its dispersion is estimated or fixed at 1."""
+    """A statsmodels family, and whether its dispersion is estimated or fixed at 1.
 
-    model: Any
-    free_dispersion: bool
+    ``distribution`` and ``link_class`` are the names of statsmodels' classes. ``given`` is the
+    caller's own instance, if there is one.
+    """
 
-    @property
-    def distribution(self) -> str:
-        return type(self.model).__name__
+    distribution: str
+    link_class: str
+    free_dispersion: bool = True
+    given: Any = None
+
+    @cached_property
+    def model(self) -> Any:
+        """Made on first use, which spares Gaussian and logit fits a slow import."""
+        if self.given is not None:
+            return self.given
+        from statsmodels.genmod import families
+
+        shape = {"alpha": 1.0} if self.distribution == "NegativeBinomial" else {}
+        link = getattr(families.links, self.link_class)()
+        return getattr(families, self.distribution)(link, **shape)
 
     @property
     def link(self) -> str:
-        return type(self.model.link).__name__.lower()
+        return self.link_class.lower()
 
     @property
     def is_linear(self) -> bool:
@@ -69,18 +83,25 @@ class Family:
 
     def predictor(self, mean: float | Floats) -> Floats:
         """The linear predictor that gives this mean."""
-        return np.asarray(self.model.link(np.asarray(mean, dtype=float)))
+        values = np.asarray(mean, dtype=float)
+        if self.is_linear or self.is_logit:
+            return values if self.is_linear else logit(np.clip(values, _EDGE, 1 - _EDGE))
+        return np.asarray(self.model.link(values))
 
     def mean(self, predictor: Floats) -> Floats:
         """The mean at a linear predictor, kept inside the family's range."""
+        if self.is_linear:
+            return predictor
         with np.errstate(all="ignore"):
-            mean = self.model.link.inverse(predictor)
+            mean = expit(predictor) if self.is_logit else self.model.link.inverse(predictor)
         if self.is_binomial:
             return np.clip(mean, _EDGE, 1 - _EDGE)
-        return mean if self.is_linear else np.clip(mean, 1e-50, 1e50)
+        return np.clip(mean, 1e-50, 1e50)
 
     def working(self, predictor: Floats, response: Floats) -> tuple[Floats, Floats]:
         """Each row's IRLS weight w and score; the working residual is the score over w."""
+        if self.is_linear:
+            return np.ones_like(predictor), response - predictor
         if self.is_logit:
             # The commonest case, and the bootstrap's inner loop: tanh is quicker than expit.
             centred = np.tanh(0.5 * predictor)
@@ -136,17 +157,10 @@ def choose_family(
     ``option`` is the argument's name, for messages; ``exposure`` and ``offset`` say whether the
     model has one.
     """
-    from statsmodels.genmod import families
-
     if family is None:
         family = _default_name(response, option, exposure, offset)
-    if isinstance(family, str):
-        family = _named(family, response, option)
-    elif isinstance(family, type) and issubclass(family, families.Family):
-        family = family()
-    if not isinstance(family, families.Family):
-        raise OptionError(f"{option} must be a name or a statsmodels family; got {family!r}.")
-    chosen = Family(family, not (isinstance(family, families.Binomial) and response.levels))
+    chosen = _named(family, response, option) if isinstance(family, str) else _given(family, option)
+    chosen = replace(chosen, free_dispersion=not (chosen.is_binomial and response.levels))
     if exposure and chosen.link != "log":
         raise OptionError(
             f"exposure= needs a log link, but {option} is {chosen}. "
@@ -169,9 +183,7 @@ def _default_name(response: Variable, option: str, exposure: bool, offset: bool)
     return "gaussian"
 
 
-def _named(name: str, response: Variable, option: str) -> Any:
-    from statsmodels.genmod import families
-
+def _named(name: str, response: Variable, option: str) -> Family:
     def letters(text: str) -> str:
         return re.sub("[^a-z]", "", text.lower())
 
@@ -182,9 +194,17 @@ def _named(name: str, response: Variable, option: str) -> Any:
             f"{option}={name!r} is not known. Choose one of {', '.join(map(repr, NAMES))}, "
             "or pass a statsmodels family."
         )
-    distribution, link = known[letters(name)]
-    shape = {"alpha": 1.0} if distribution == "NegativeBinomial" else {}
-    return getattr(families, distribution)(getattr(families.links, link)(), **shape)
+    return Family(*known[letters(name)])
+
+
+def _given(family: Any, option: str) -> Family:
+    from statsmodels.genmod import families
+
+    if isinstance(family, type) and issubclass(family, families.Family):
+        family = family()
+    if not isinstance(family, families.Family):
+        raise OptionError(f"{option} must be a name or a statsmodels family; got {family!r}.")
+    return Family(type(family).__name__, type(family.link).__name__, given=family)
 
 
 def check_range(family: Family, response: Variable, option: str) -> None:

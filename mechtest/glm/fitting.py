@@ -9,7 +9,7 @@ import numpy as np
 
 from mechtest.arrays import Bools, Floats, Ints
 from mechtest.glm.families import Family
-from mechtest.glm.linalg import RANK_TOLERANCE, solve_in_order
+from mechtest.glm.linalg import RANK_TOLERANCE, solve_in_order, triangle
 
 _MAX_STEPS = 100
 _MAX_OUTER = 2**23  # numbers in the table of each row's products of columns
@@ -55,7 +55,7 @@ class Scoring:
 
     def flat_start(self, weights: Floats) -> Floats:
         """The coefficients that come closest to giving every row the mean response."""
-        mean = np.average(self.response, weights=weights)
+        mean = float(np.average(self.response, weights=weights))
         flat = np.full(len(self.basis), self.family.predictor(mean))
         if self.offset is not None:
             flat -= np.average(self.offset, weights=weights)
@@ -155,13 +155,14 @@ def fit_glm(
     lengths[lengths == 0] = 1
     # The singular values of the rows keep twice the digits that normal equations would.
     scaled = design / lengths
-    _, singular, right = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
+    _, singular, right = np.linalg.svd(triangle(scaled), full_matrices=False)
     rank = np.count_nonzero(singular > 1e-11 * singular[0])
     rotation = right[:rank].T / singular[:rank]
     estimable = np.einsum("ij,ij->j", right[:rank], right[:rank]) > 1 - 1e-12
     scoring = Scoring(scaled @ rotation, response, family, offset)
     counts = np.ones(len(design)) if weights is None else weights
-    coefficients, separated = np.zeros((1, 0)), np.zeros(1, dtype=bool)
+    coefficients: Floats = np.zeros((1, 0))
+    separated: Bools = np.zeros(1, dtype=bool)
     if rank:
         coefficients, separated = scoring.fit(counts[None], scoring.flat_start(counts))
     predictor = scoring.predictor(coefficients[0])

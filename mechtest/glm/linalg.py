@@ -57,13 +57,18 @@ def solve_in_order(grams: Floats, right: Floats, floor: float | Floats) -> tuple
     return solution, kept
 
 
+def triangle(columns: Floats) -> Floats:
+    """The R of a QR decomposition."""
+    return np.asarray(np.linalg.qr(columns, mode="r"))
+
+
 def independent_columns(columns: Floats) -> tuple[Ints, Floats]:
     """The columns that earlier ones do not span, and the triangular factor of their QR form."""
     lengths = np.sqrt(np.einsum("ij,ij->j", columns, columns))
     kept = np.flatnonzero(lengths > 0)
     reduced = columns
     while True:
-        factor = np.linalg.qr(reduced[:, kept], mode="r")
+        factor = triangle(reduced[:, kept])
         left = np.zeros(len(kept))
         left[: len(factor)] = np.abs(factor.diagonal())
         spanned = np.flatnonzero(left <= 1e-11 * lengths[kept])

@@ -10,11 +10,12 @@ import numpy as np
 from mechtest.arrays import Floats
 
 _BLOCK = 2**18  # numbers in one block: small enough to stay in the processor's cache
+_LEAST_ROWS = 1024
 
 
 def row_blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
     """Consecutive runs of rows, so that wide tables are never built whole."""
-    step = max(_BLOCK // max(n_columns, 1), 1024)
+    step = max(_BLOCK // max(n_columns, 1), _LEAST_ROWS)
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 

@@ -57,7 +57,8 @@ class Sites:
         """
         size = coordinates.design.shape[1]
         if first_level is None:
-            columns, origin = later_columns(coordinates), np.zeros(size)
+            columns = later_columns(coordinates)
+            origin: Floats = np.zeros(size)
         else:
             columns, origin = first_columns(coordinates, first_level, family)
         products = SiteProducts(

@@ -27,7 +27,8 @@ def first_columns(coordinates: Coordinates, level: int, family: Family) -> tuple
     coefficients on F are returned, so that a far-off origin costs no digits.
     """
     response = coordinates.columns.responses[:, level]
-    root, origin = 1.0, np.zeros(coordinates.design.shape[1])
+    root = 1.0
+    origin: Floats = np.zeros(coordinates.design.shape[1])
     if family.is_linear:
         origin = coordinates.project(response)
         working = response - coordinates.design @ origin

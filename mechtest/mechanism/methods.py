@@ -80,7 +80,7 @@ def adaptive(study: Study, options: Options) -> MechanismResult:
 def conclude(
     evidence: Evidence, setting: Setting, options: Options, **fields: Any
 ) -> MechanismResult:
-    """Run the test on the evidence. ``fields`` are the result's ``lost``, ``notes`` and ``_fits``."""
+    """Run the test. ``fields`` are the result's ``lost``, ``notes`` and ``_fits``."""
     return MechanismResult.of(
         evidence.dependence.test(options.rng, options.n_resamples),
         setting,

@@ -47,7 +47,7 @@ def mint(
     bootstrap: bool,
     progress: bool | None = None,
 ) -> Verdict:
-    """``fits`` has, for each environment that takes part, its treatment fits and then its outcome's."""
+    """``fits`` has each usable environment's treatment fits, and then its outcome fit."""
     params = np.array([np.concatenate([fit.params for fit in own]) for own in fits.values()])
     split = params.shape[1] - len(next(iter(fits.values()))[-1].params)
     drawn = np.broadcast_to(params[:, None], (len(params), n_resamples, params.shape[1]))

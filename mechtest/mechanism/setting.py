@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from mechtest.arrays import Floats
+from mechtest.arrays import Floats, Ints
 from mechtest.design.study import Model, Study
 from mechtest.glm.coordinates import Coordinates
 from mechtest.glm.families import Family
@@ -97,7 +97,7 @@ def describe_study(
     *,
     sizes: Floats,
     totals: tuple[Floats, Floats],
-    ranks: Sequence[Floats],
+    ranks: Sequence[Ints],
 ) -> Setting:
     """The setting of a study, whose own rows are not read. ``ranks`` are each model's."""
     models = study.treatment, study.outcome
@@ -122,7 +122,13 @@ def describe_study(
     environments = pd.DataFrame(columns, index=study.labels)
     options = dict(study.options)
     return Setting(
-        *names, study.env_name, environments, options, study.treatment_columns, study.unit_change
+        names[0],
+        names[1],
+        study.env_name,
+        environments,
+        options,
+        study.treatment_columns,
+        study.unit_change,
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mechtest.arrays import Floats
+from mechtest.arrays import Floats, Ints
 from mechtest.resampling.draws import permutations
 
 _BATCH = 2**19  # numbers in one batch of products
@@ -23,6 +23,9 @@ class PermutedProducts:
 
     Where there are no more orders than ``n_resamples``, each is used equally often instead.
     """
+
+    _left: Ints
+    _right: Ints
 
     def __init__(self, rng: np.random.Generator, n: int, n_resamples: int) -> None:
         self.exhaustive = n <= 12 and math.factorial(n) <= n_resamples

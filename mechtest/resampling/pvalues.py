@@ -39,5 +39,5 @@ def min_p(observed: Floats, draws: Floats, *, exhaustive: bool = False) -> float
         return 1.0
     # A value ranks that high exactly if it beats the next one down, so nothing need be sorted.
     next_down = np.partition(values, -rank - 1, axis=1)[:, -rank - 1]
-    extreme = (_tied(values) > next_down[:, None]).any(axis=0)
-    return float(extreme[exhaustive:].mean())
+    extreme = _tied(values[:, int(exhaustive) :]) > next_down[:, None]
+    return float(np.mean(extreme.any(axis=0)))
