@@ -6,6 +6,7 @@ from mechtest.conditional import HgicResult, TransportabilityResult, hgic, trans
 from mechtest.errors import DataError, FormulaError, MechtestError, MechtestWarning, OptionError
 from mechtest.mechanism.estimates import from_estimates
 from mechtest.mechanism.fit import fit
+from mechtest.mechanism.models import from_models
 from mechtest.mechanism.results import MechanismResult
 
 __version__ = "0.1.0"
@@ -23,6 +24,7 @@ __all__ = [
     "compare",
     "fit",
     "from_estimates",
+    "from_models",
     "hgic",
     "simulate",
     "transportability",

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from mechtest.arrays import Bools
 from mechtest.design.columns import Column
 from mechtest.design.effects import unit_change
 from mechtest.design.engines import EngineName
@@ -41,6 +42,7 @@ def build_study(
     exposure: Any = None,
     offset_a: Any = None,
     exposure_a: Any = None,
+    left_out: Mapping[str, Bools] | None = None,
     engine: EngineName = "formulaic",
     context: Context,
 ) -> Study:
@@ -58,6 +60,8 @@ def build_study(
         A column's name, or a number for each row.
     offset, exposure, offset_a, exposure_a
         The same, for the outcome's model and for the treatment's.
+    left_out
+        Further rows to leave out, by the cause under which they are counted.
     engine
         The library whose grammar, transforms and column names are used.
     context
@@ -75,7 +79,7 @@ def build_study(
     frame = Frame(data)
     dot = _free_columns(frame, env, *given.values())
     treatment, outcome = parse_pair(formula_a, formula_y, frame.names, engine=engine, dot=dot)
-    study, evaluator = _assemble([treatment, outcome], frame, env, given, engine, context)
+    study, evaluator = _assemble([treatment, outcome], frame, env, given, engine, context, left_out)
     response = study.treatment.response
     change = unit_change(evaluator, treatment, outcome, response, study.row_weights)
     return replace(study, treatment_columns=treatment.own_columns, unit_change=change)
@@ -120,6 +124,7 @@ def _assemble(
     given: Mapping[str, Any],
     engine: str,
     context: Context,
+    left_out: Mapping[str, Bools] | None = None,
 ) -> tuple[Study, Evaluator]:
     env_columns = read_groups(frame, "env", env)
     if env_columns[0].name != "env" or frame.column_of(env):
@@ -129,7 +134,8 @@ def _assemble(
     columns = read_columns(frame, formulas)
 
     needed = [*env_columns, *columns.values(), *options.values(), *clusters]
-    keep, lost = complete_rows(frame.n_rows, needed, [options[r] for r in WEIGHTS if r in options])
+    zeros = {f"zero {c.name}": c.values == 0 for role, c in options.items() if role in WEIGHTS}
+    keep, lost = complete_rows(frame.n_rows, needed, {**(left_out or {}), **zeros})
     check_rows_left(keep, lost, needed, frame.title)
     environments = arrange(env_columns, clusters, keep)
     numbers = take_numbers(options, environments.rows)
@@ -150,6 +156,11 @@ def _assemble(
 
     weights = numbers.get("weights")
     names = {role: [column] for role, column in options.items()} | {"cluster": clusters}
+    cluster, notes = environments.cluster, date_notes(table, formulas)
+    # A test of the outcome alone takes rows as its units, so there the option must stay.
+    if cluster is not None and cluster[-1] + 1 == n_envs and len(models) == 2:
+        cluster, given = None, {role: given[role] for role in options}
+        notes += ("Each environment is one cluster, which the test allows for without cluster=.",)
     study = Study(
         treatment=models[0],
         outcome=models[-1],
@@ -159,10 +170,10 @@ def _assemble(
         treatment_columns=frozenset(),
         weights=None if weights is None else scale_weights(weights, counts, environments.bounds),
         freq_weights=counts,
-        cluster=environments.cluster,
+        cluster=cluster,
         options={role: _option_name(role, given[role], names[role]) for role in given},
         lost=lost,
-        notes=date_notes(table, formulas),
+        notes=notes,
     )
     check_varies_within(study)
     return study, evaluator

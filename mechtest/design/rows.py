@@ -66,9 +66,9 @@ def read_columns(frame: Frame, formulas: Sequence[Formula]) -> dict[str, Column]
 
 
 def complete_rows(
-    n_rows: int, columns: Iterable[Column], zero_weights: Iterable[Column] = ()
+    n_rows: int, columns: Iterable[Column], left_out: Mapping[str, Bools] | None = None
 ) -> tuple[Bools, dict[str, int]]:
-    """Which rows have every value and no zero weight, and how many are lost to each cause."""
+    """Which rows have every value and are not ``left_out``, and the count lost to each cause."""
     keep = np.ones(n_rows, dtype=bool)
     lost: dict[str, int] = {}
 
@@ -79,8 +79,8 @@ def complete_rows(
 
     for column in columns:
         leave_out(f"missing {column.name}", column.missing())
-    for column in zero_weights:
-        leave_out(f"zero {column.name}", column.values == 0)
+    for cause, rows in (left_out or {}).items():
+        leave_out(cause, rows)
     return keep, lost
 
 
