@@ -8,12 +8,14 @@ from mechtest.mechanism.estimates import from_estimates
 from mechtest.mechanism.fit import fit
 from mechtest.mechanism.models import from_models
 from mechtest.mechanism.results import MechanismResult
+from mechtest.trial import ExtrapolationResult, TrialResult, against_trial, extrapolate
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Comparison",
     "DataError",
+    "ExtrapolationResult",
     "FormulaError",
     "HgicResult",
     "MechanismResult",
@@ -21,7 +23,10 @@ __all__ = [
     "MechtestWarning",
     "OptionError",
     "TransportabilityResult",
+    "TrialResult",
+    "against_trial",
     "compare",
+    "extrapolate",
     "fit",
     "from_estimates",
     "from_models",

@@ -1,0 +1,116 @@
+"""How far the trial and the observational study are about the same people."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from mechtest.arrays import Bools, Floats
+from mechtest.errors import DataError
+from mechtest.trial.sample import Sample, covariate_columns
+from mechtest.trial.signal import Comparison
+
+STUDIES = ("trial", "observational")
+
+_MIN_SHARED_ROWS = 3
+# A row is isolated where the other study is a tenth as well represented as it is overall.
+_SPARSE = 0.1
+_POOR_SHARE = 0.1
+
+
+def assess(
+    sample: Sample, selection: Floats, propensity: Floats | None, among: Bools, title: str
+) -> Floats:
+    """For each study and arm, the share of people with few counterparts in the other study.
+
+    Studies, or observational arms, that the covariates tell apart perfectly are refused.
+    """
+    trial, observational = sample.in_trial & among, ~sample.in_trial & among
+    shared = _in_common_range(selection, trial, observational)
+    if min((shared & trial).sum(), (shared & observational).sum()) < _MIN_SHARED_ROWS:
+        raise DataError(
+            f"There is no overlap between the trial and {title}: the covariates tell who is in "
+            f"which{_most_different(sample, trial, observational)}. Check that each has the same "
+            "units and labels in both, and leave out any that only mark the study. Small studies "
+            "may need fewer terms."
+        )
+    check_arms(sample, propensity, among & shared, f"{title} among people like the trial's")
+    return _isolated_shares(sample, selection, propensity, among)
+
+
+def check_arms(sample: Sample, propensity: Floats | None, among: Bools, where: str) -> None:
+    """Refuse rows of which none has a chance of treatment that is found in both arms."""
+    if propensity is None:
+        return
+    arms = sample.cells()[1]
+    if not (arms & among & _in_common_range(propensity, *arms)).any(axis=1).all():
+        raise DataError(
+            f"There is no overlap between the arms of {where}: the covariates tell who was "
+            f"treated{_most_different(sample, *arms)}. Leave out any that follow from the "
+            "treatment."
+        )
+
+
+def _in_common_range(score: Floats, first: Bools, second: Bools) -> Bools:
+    low = max(score[first].min(), score[second].min())
+    high = min(score[first].max(), score[second].max())
+    return (score >= low * (1 - 1e-9)) & (score <= high * (1 + 1e-9))
+
+
+def _most_different(sample: Sample, first: Bools, second: Bools) -> str:
+    differences = {}
+    for variable in sample.covariates:
+        columns = covariate_columns(variable, variable.values)
+        one, other = columns[first], columns[second]
+        spread = np.sqrt(one.var(axis=0) + other.var(axis=0) + 1e-12)
+        differences[variable.name] = np.max(abs(one.mean(axis=0) - other.mean(axis=0)) / spread)
+    return f", {max(differences, key=differences.__getitem__)!r} above all" if differences else ""
+
+
+def _isolated_shares(
+    sample: Sample, selection: Floats, propensity: Floats | None, among: Bools
+) -> Floats:
+    cells = sample.cells() & among
+    trial_size = np.count_nonzero(cells[0])
+    shares = np.empty(cells.shape[:2])
+    for k, arm in enumerate(sample.arms):
+        chance = 1.0 if propensity is None else propensity if arm else 1 - propensity
+        counterparts = (1 - selection) * chance / selection * trial_size / cells[1, k].sum()
+        shares[0, k] = np.mean(counterparts[cells[0].any(axis=0)] < _SPARSE)
+        shares[1, k] = np.mean(counterparts[cells[1, k]] > 1 / _SPARSE)
+    return shares
+
+
+def is_poor(shares: Floats) -> bool:
+    """Whether much of the trial lies where an arm of the observational study is thin."""
+    return bool(shares[0].max() > _POOR_SHARE)
+
+
+def poor_overlap_note(shares: Floats, *, weighted: bool) -> str:
+    """What poor overlap means for a test that is, or is not, ``weighted`` by overlap."""
+    found = (
+        f"Overlap is poor: {shares[0].max():.0%} of the trial have few counterparts in an "
+        "observational arm."
+    )
+    if weighted:
+        return f"{found} The test gives them little weight, so it says little about them."
+    return (
+        f"{found} This method extrapolates to them, and can then reject a valid study too often. "
+        "The default method of against_trial does not."
+    )
+
+
+def overlap_table(
+    sample: Sample, comparison: Comparison, shares: Floats, arm_labels: tuple[str, ...]
+) -> pd.DataFrame:
+    """Rows, effective rows after overlap weighting, and isolated shares, by study and arm."""
+    cells = sample.cells().reshape(-1, len(sample.arm))
+    weights = [comparison.contribution[cell] for cell in cells]
+    return pd.DataFrame(
+        {
+            "rows": cells.sum(axis=1),
+            "effective": [w.sum() ** 2 / (w @ w) for w in weights],
+            "isolated": shares.ravel(),
+        },
+        index=pd.MultiIndex.from_product([STUDIES, arm_labels], names=["study", "arm"]),
+    )
