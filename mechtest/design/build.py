@@ -20,11 +20,11 @@ from mechtest.design.scope import Context
 from mechtest.design.study import Study
 from mechtest.design.text import show
 from mechtest.design.weights import (
-    WEIGHTS,
     read_numbers,
     scale_weights,
     take_numbers,
     total_offset,
+    zero_weights,
 )
 from mechtest.errors import FormulaError
 
@@ -77,7 +77,7 @@ def build_study(
         exposure_a=exposure_a,
     )
     frame = Frame(data)
-    dot = _free_columns(frame, env, *given.values())
+    dot = free_columns(frame, env, *given.values())
     treatment, outcome = parse_pair(formula_a, formula_y, frame.names, engine=engine, dot=dot)
     study, evaluator = _assemble([treatment, outcome], frame, env, given, engine, context, left_out)
     response = study.treatment.response
@@ -101,7 +101,7 @@ def build_outcome_study(
     """
     given = _given(**options)
     frame = Frame(data)
-    dot = _free_columns(frame, env, *given.values())
+    dot = free_columns(frame, env, *given.values())
     outcome = parse_formula(formula_y, frame.names, engine=engine, dot=dot)
     return _assemble([outcome], frame, env, given, engine, context)[0]
 
@@ -110,7 +110,7 @@ def _given(**options: Any) -> dict[str, Any]:
     return {role: value for role, value in options.items() if value is not None}
 
 
-def _free_columns(frame: Frame, *options: Any) -> list[str]:
+def free_columns(frame: Frame, *options: Any) -> list[str]:
     """The columns that a ``.`` stands for: those that no option has taken."""
     parts = [p for o in options for p in (o[:10] if isinstance(o, list | tuple) else [o])]
     taken = {frame.column_of(part) for part in parts}
@@ -128,14 +128,13 @@ def _assemble(
 ) -> tuple[Study, Evaluator]:
     env_columns = read_groups(frame, "env", env)
     if env_columns[0].name != "env" or frame.column_of(env):
-        _check_env_is_no_term({column.name for column in env_columns}, formulas)
+        check_env_is_no_term({column.name for column in env_columns}, formulas)
     clusters = read_groups(frame, "cluster", given["cluster"]) if "cluster" in given else []
     options = {r: read_numbers(frame, r, value) for r, value in given.items() if r != "cluster"}
     columns = read_columns(frame, formulas)
 
     needed = [*env_columns, *columns.values(), *options.values(), *clusters]
-    zeros = {f"zero {c.name}": c.values == 0 for role, c in options.items() if role in WEIGHTS}
-    keep, lost = complete_rows(frame.n_rows, needed, {**(left_out or {}), **zeros})
+    keep, lost = complete_rows(frame.n_rows, needed, {**(left_out or {}), **zero_weights(options)})
     check_rows_left(keep, lost, needed, frame.title)
     environments = arrange(env_columns, clusters, keep)
     numbers = take_numbers(options, environments.rows)
@@ -184,7 +183,7 @@ def _option_name(role: str, given: Any, columns: Sequence[Column]) -> str:
     return "array" if names == role and not isinstance(given, str) else names
 
 
-def _check_env_is_no_term(names: set[str], formulas: Sequence[Formula]) -> None:
+def check_env_is_no_term(names: set[str], formulas: Sequence[Formula]) -> None:
     # One column of several, such as the year of state and year, is merely constant within each.
     for formula in formulas:
         if names <= set(formula.columns):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from mechtest.arrays import Floats
 from mechtest.design.columns import Column, read_column
 from mechtest.design.evaluation import Evaluator
+from mechtest.design.extent import Extent
 from mechtest.design.factors import Category
 from mechtest.design.formulas import Formula
 from mechtest.design.study import Term, Variable
@@ -66,13 +67,48 @@ def _with_treatment(
             column = replace(column, levels=agreed if factor.column else levels)
             raw = np.array([column.levels.index(level) for level in levels])
         else:
-            raw = read_column(column.name, pd.Series(levels)).values
+            raw = _as_numbers(column.name, levels)
         values = raw[np.asarray(values, dtype=np.intp)]
     column = replace(column, values=np.full_like(column.values, values))
     if factor.column:
         return evaluator.with_column(column)
     changed = replace(current, column=column) if isinstance(current, Category) else column
     return evaluator.with_factor(factor, changed)
+
+
+@dataclass(frozen=True, eq=False)
+class Slopes:
+    """The sums behind `unit_change`, one for each term. They add up over parts of the rows.
+
+    ``largest`` is a term's greatest rise over a small step in the treatment, and ``low`` and
+    ``high`` are its range. All three are 0 for a term that took no such step.
+    """
+
+    weight: float
+    total: Floats
+    largest: Floats
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def constant(cls, slopes: Floats) -> Slopes:
+        """The same slopes in every row. NaN stands for one that is not defined."""
+        return cls(1.0, slopes, *np.zeros((3, len(slopes))))
+
+    def __add__(self, other: Slopes) -> Slopes:
+        return Slopes(
+            self.weight + other.weight,
+            self.total + other.total,
+            np.maximum(self.largest, other.largest),
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
+    def mean(self) -> Floats | None:
+        # A step, such as np.floor(dose), is either flat or jumps; neither is its slope.
+        spread = self.high - self.low
+        smooth = (spread == 0) | ((self.largest > 0) & (self.largest <= _LARGEST_RISE * spread))
+        return self.total / self.weight if smooth.all() and np.isfinite(self.total).all() else None
 
 
 def unit_change(
@@ -87,16 +123,30 @@ def unit_change(
     None for three or more levels, for a step in a continuous treatment, and where a term cannot
     be evaluated at the other values.
     """
+    return slopes(evaluator, treatment, outcome, response, weights).mean()
+
+
+def slopes(
+    evaluator: Evaluator,
+    treatment: Formula,
+    outcome: Formula,
+    response: Variable,
+    weights: Floats | None,
+) -> Slopes:
+    """The `Slopes` of the evaluator's rows."""
     assert treatment.response is not None
-    if len(response.levels) > 2:
-        return None
     columns = treatment.own_columns
     terms = evaluator.terms(outcome)
+    undefined = Slopes.constant(np.full(len(terms), np.nan))
+    if len(response.levels) > 2:
+        return undefined
     moving = [term for term in terms if not columns.isdisjoint(term.variables)]
     plain = evaluator.factors(treatment.response)
     if len(moving) == 1 and isinstance(plain, Column) and moving[0].values is plain.values:
-        step = np.ptp(plain.values) if response.levels else 1.0
-        return np.array([step if term is moving[0] else 0.0 for term in terms])
+        step = 1.0
+        if response.levels:
+            step = np.ptp(_as_numbers(plain.name, evaluator.coding.levels[response.name]))
+        return Slopes.constant(np.array([step if term is moving[0] else 0.0 for term in terms]))
 
     low: float | Floats = 0.0
     high: float | Floats = 1.0
@@ -104,27 +154,26 @@ def unit_change(
         factors = [f for f in outcome.factors.values() if not columns.isdisjoint(f.columns)]
         for value in map(evaluator.factors, factors):
             if isinstance(value, Category) or getattr(value, "kind", "") == "boolean":
-                return None
+                return undefined
         # One-sided at the ends of the range, beyond which a spline is not defined.
-        dose = response.values
-        step = _RELATIVE_STEP * dose.std()
-        low, high = np.maximum(dose - step, dose.min()), np.minimum(dose + step, dose.max())
+        dose, extent = response.values, response.pooled or Extent.of(response.values)
+        step = _RELATIVE_STEP * extent.deviation()
+        low, high = np.maximum(dose - step, extent.low), np.minimum(dose + step, extent.high)
     try:
         before, after = (terms_at(evaluator, treatment, outcome, at) for at in (low, high))
     except MechtestError:
-        return None
-    change = np.zeros(len(terms))
+        return undefined
+    weights = np.ones(len(response.values)) if weights is None else weights
+    sums = np.zeros((4, len(terms)))
     for i, (term, start, end) in enumerate(zip(terms, before, after, strict=True)):
         if start is not end:
             rise = end.values - start.values
-            if not response.levels and not _is_smooth(rise, term.values):
-                return None
             with np.errstate(all="ignore"):
-                change[i] = np.average(rise / (high - low), weights=weights)
-    return change if np.isfinite(change).all() else None
+                sums[0, i] = (rise / (high - low)) @ weights
+            if not response.levels:
+                sums[1:, i] = np.abs(rise).max(), term.values.min(), term.values.max()
+    return Slopes(float(weights.sum()), *sums)
 
 
-def _is_smooth(rise: Floats, values: Floats) -> bool:
-    """A step, such as ``np.floor(dose)``, is either flat or jumps; neither is its slope."""
-    spread = np.ptp(values)
-    return bool(spread == 0 or 0 < np.abs(rise).max() <= _LARGEST_RISE * spread)
+def _as_numbers(name: str, levels: tuple[object, ...]) -> Floats:
+    return read_column(name, pd.Series(levels)).values

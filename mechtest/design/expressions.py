@@ -74,7 +74,7 @@ def compile_factor(label: str, names: Collection[str]) -> Factor:
     if label in names:
         return Factor(label, (label,))
     rewriter = _Rewriter(label, names)
-    tree = rewriter.visit(_parse(label))
+    tree = rewriter.visit(parse_expression(label))
     columns = tuple(rewriter.columns)
     body = tree.body
     if _column_of(body) is not None:
@@ -86,7 +86,8 @@ def compile_factor(label: str, names: Collection[str]) -> Factor:
     return Factor(label, columns, code, wrapped, frozenset(rewriter.calls))
 
 
-def _parse(label: str) -> ast.Expression:
+def parse_expression(label: str) -> ast.Expression:
+    """The syntax tree of a factor, with ``Q("name")`` for a name in backticks."""
     source = QUOTED.sub(lambda match: match[1] or f"Q({match[2]!r})", label).strip()
     try:
         return ast.parse(source, mode="eval")

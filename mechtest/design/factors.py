@@ -83,10 +83,14 @@ def with_levels(column: Column, levels: Sequence[Any]) -> Column:
     return replace(column, values=codes[column.values], levels=tuple(levels))
 
 
-def _repeated_rows(counts: Floats) -> Ints:
-    """Each row as often as it is counted or, past a million in all, in proportion."""
-    shrink = min(1.0, _MOST_REPEATS / counts.sum())
-    return np.repeat(np.arange(len(counts)), np.ceil(counts * shrink).astype(np.intp))
+def repeats(counts: Floats, total: float) -> Floats:
+    """Each row's count or, past a ``total`` of a million, a whole number in proportion to it."""
+    return np.ceil(counts * min(1.0, _MOST_REPEATS / total))
+
+
+def repeated_rows(counts: Floats) -> Ints:
+    """Each row's position, as often as it `repeats`."""
+    return np.repeat(np.arange(len(counts)), repeats(counts, counts.sum()).astype(np.intp))
 
 
 class Factors:
@@ -140,7 +144,7 @@ class Factors:
             if table.counts is not None and set(states) != known:
                 for source in set(states) - known:
                     del states[source]
-                self._execute(factor, _repeated_rows(table.counts))
+                self._execute(factor, repeated_rows(table.counts))
                 result = self._execute(factor, ranks[0] if ranks else None)
             return self._interpret(factor, result, ranks[1] if ranks else None)
         except MechtestError:
@@ -158,7 +162,7 @@ class Factors:
         columns = {name: table.columns[name] for name in factor.columns}
         if rows is not None:
             columns = {name: replace(c, values=c.values[rows]) for name, c in columns.items()}
-        lengths = (len(table.rows), table.n_given)
+        lengths = (len(table.rows), table.n_given) if table.is_whole else ()
         transforms = transforms_of(self.engine)
         scope = Scope(columns, table.names, self.context, transforms, self.coding.states, lengths)
         with np.errstate(all="ignore"):

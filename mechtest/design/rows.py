@@ -28,6 +28,8 @@ class Table:
         All the columns of that frame, and its number of rows.
     counts
         How many identical rows each stands for. Transforms are learnt as if they were repeated.
+    is_whole
+        False for one partition, whose length may be that of a list of knots by chance.
     """
 
     columns: Mapping[str, Column]
@@ -35,6 +37,7 @@ class Table:
     names: tuple[str, ...]
     n_given: int
     counts: Floats | None = None
+    is_whole: bool = True
 
     @classmethod
     def take(

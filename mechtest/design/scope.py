@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import sys
 from collections import ChainMap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,13 @@ class Categorical:
     levels: Sequence[Any] | None = None
     contrast: Any = None
     spans_intercept: bool = True
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """A transform's state that was worked out elsewhere, as the function that applies it."""
+
+    apply: Callable[[Any], Any]
 
 
 _FIXED = {"C": Categorical, "I": lambda values: values}
@@ -98,6 +105,8 @@ class Scope:
         return value
 
     def call(self, source: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(state := self.states.get(source), Learnt):
+            return state.apply(args[0])
         if getattr(function, "__is_stateful_transform__", False):
             return function(*args, _state=self.states.setdefault(source, {}), **kwargs)
         if hasattr(function, "__patsy_stateful_transform__"):

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Floats, Ints
+from mechtest.design.extent import Extent
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,13 +21,15 @@ class Variable:
     """A number, or a category whose ``values`` are the positions 0, 1, ... of its ``levels``.
 
     A response with exactly two values is always a category, and its second level is the one
-    that is modelled. If those two values were numbers, ``numbers`` keeps them.
+    that is modelled. If those two values were numbers, ``numbers`` keeps them. Where
+    ``values`` are not all the rows, ``pooled`` describes the numbers in all of them.
     """
 
     name: str
     values: Floats
     levels: tuple[str, ...] = ()
     numbers: tuple[float, ...] = ()
+    pooled: Extent | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mechtest.arrays import Floats, Ints
+from mechtest.arrays import Bools, Floats, Ints
 from mechtest.design.columns import Column, read_column
 from mechtest.design.frames import Frame
 from mechtest.design.rows import check_finite
@@ -27,6 +27,11 @@ def read_numbers(frame: Frame, role: str, given: Any) -> Column:
             "pd.to_numeric."
         )
     return column
+
+
+def zero_weights(columns: Mapping[str, Column]) -> dict[str, Bools]:
+    """The rows that have no weight, by the cause under which they are counted."""
+    return {f"zero {c.name}": c.values == 0 for role, c in columns.items() if role in WEIGHTS}
 
 
 def take_numbers(columns: Mapping[str, Column], rows: Ints) -> dict[str, Floats]:

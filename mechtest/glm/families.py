@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from mechtest.arrays import Floats
+from mechtest.design.extent import Extent
 from mechtest.design.study import Variable
 from mechtest.errors import DataError, OptionError
 
@@ -175,7 +176,8 @@ def _default_name(response: Variable, option: str, exposure: bool, offset: bool)
         return "poisson"
     if response.levels:
         return "logit"
-    if offset and response.values.min() >= 0 and not (response.values % 1).any():
+    extent = (response.pooled or Extent.of(response.values)) if offset else None
+    if extent and extent.low >= 0 and extent.whole:
         raise OptionError(
             f"{response.name} looks like a count and has an offset, which could be on the log "
             f"scale or in its own units. Say which: {option}='poisson' or {option}='gaussian'."
@@ -211,17 +213,17 @@ def check_range(family: Family, response: Variable, option: str) -> None:
     """Refuse a response that the family cannot describe."""
     if family.is_linear or (family.is_binomial and response.levels):
         return
-    values = np.concatenate(family.responses(response))
+    extent = response.pooled or Extent.of(np.concatenate(family.responses(response)))
     if family.is_binomial:
-        fits, needs = values.min() >= 0 and values.max() <= 1, "two values, or shares from 0 to 1"
+        fits, needs = extent.low >= 0 and extent.high <= 1, "two values, or shares from 0 to 1"
     elif family.distribution == "Gaussian":
-        fits, needs = values.mean() > 0, "a positive mean"
+        fits, needs = extent.mean > 0, "a positive mean"
     elif family.distribution in ("Gamma", "InverseGaussian"):
-        fits, needs = values.min() > 0, "positive values"
+        fits, needs = extent.low > 0, "positive values"
     else:
-        fits, needs = values.min() >= 0, "values that are not negative"
+        fits, needs = extent.low >= 0, "values that are not negative"
     if not fits:
         raise DataError(
             f"{option} is {family}, which needs {needs}, but {response.name} runs from "
-            f"{values.min():g} to {values.max():g}. Recode it, or choose another family."
+            f"{extent.low:g} to {extent.high:g}. Recode it, or choose another family."
         )

@@ -79,7 +79,7 @@ def gather(
 ) -> tuple[list[Mechanism], Evidence]:
     """Read the rows once, and again for each step that a model other than the Gaussian takes.
 
-    The rows of ``study`` itself are used only for clusters and sampling weights. Returns the
+    The rows of ``study`` itself are used only for clusters. Returns the
     treatment's mechanisms followed by the outcome's, and the evidence that they make up.
     """
     grams, sums, sizes, squared_weights, *offsets = total(partial(_first_pass, basis=basis))
@@ -116,9 +116,10 @@ def gather(
             mechanisms[i] = sites.mechanism(coordinates[side], family, own_grams, own_sums)
 
     fitted = [mechanisms[i] for i in range(len(predictors))]
-    sampling = (
-        () if study.weights is None else sampling_covariances(study, basis, fitted, predictors)
+    covariances = partial(
+        sampling_covariances, basis=basis, mechanisms=fitted, predictors=predictors
     )
+    sampling = () if study.weights is None else total(covariances)
     return fitted, Evidence.of(fitted, grams, sampling)
 
 

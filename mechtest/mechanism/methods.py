@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mechtest.arrays import Ints
+from mechtest.arrays import Floats, Ints
 from mechtest.design.study import Study
 from mechtest.errors import DataError, OptionError
 from mechtest.glm.basis import Basis, Layout, Total, learn_basis, models_of
@@ -53,8 +53,27 @@ def in_memory(study: Study) -> Total:
 
 
 def adaptive(study: Study, options: Options) -> MechanismResult:
-    total = in_memory(study)
-    basis = learn_basis(total, study, Layout(study, options.families, options.flexible))
+    return adaptive_over(in_memory(study), study, options, partial(_plain_fits, study))
+
+
+def adaptive_over(
+    total: Total,
+    study: Study,
+    options: Options,
+    plain_fits: Callable[[Sequence[Coordinates], Options], tuple[PlainFits, ...]],
+) -> MechanismResult:
+    """The default test of the rows that ``total`` reads. ``study`` gives the names."""
+    counts: list[Floats] = []
+
+    def counting(step: Callable[[Study], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """The first read also counts rows, treated and events, which spares those a read."""
+        if counts:
+            return total(step)
+        sums = total(partial(_with_counts, step=step, families=options.families))
+        counts.extend(sums[:3])
+        return sums[3:]
+
+    basis = learn_basis(counting, study, Layout(study, options.families, options.flexible))
     mechanisms, evidence = gather(total, study, basis, options.progress)
     sides = mechanisms[0], mechanisms[-1]
     coordinates = [side.coordinates for side in sides]
@@ -62,8 +81,8 @@ def adaptive(study: Study, options: Options) -> MechanismResult:
         study,
         options.families,
         coordinates,
-        sizes=study.sizes,
-        totals=response_totals(study, options.families),
+        sizes=counts[0],
+        totals=(counts[1], counts[2]),
         ranks=[side.within.rank for side in sides],
     )
     notes = [*study.notes, *dropped_notes(coordinates), *model_notes(sides, basis, options)]
@@ -73,8 +92,14 @@ def adaptive(study: Study, options: Options) -> MechanismResult:
         options,
         lost=dict(study.lost),
         notes=tuple(notes),
-        _fits=_plain_fits(study, coordinates, options),
+        _fits=plain_fits(coordinates, options),
     )
+
+
+def _with_counts(
+    study: Study, step: Callable[[Study], tuple[Any, ...]], families: Sequence[Family]
+) -> tuple[Any, ...]:
+    return study.sizes, *response_totals(study, families), *step(study)
 
 
 def conclude(

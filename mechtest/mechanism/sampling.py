@@ -7,6 +7,7 @@ errors move together in every environment. Left in, that would look like confoun
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from mechtest.glm.passes import (
     Predictor,
     add_cluster_sums,
     linear_predictors,
-    segments,
     working_blocks,
 )
 from mechtest.mechanism.clusters import Clusters
@@ -49,11 +49,10 @@ def sampling_covariances(
                 influences[i][:, rows] = influence
             else:
                 add_cluster_sums(influences[i], influence, study.cluster[rows])
-    parts = segments(bounds, slice(0, bounds[-1]))
     *treatments, outcome = (
         [
-            inverse @ influence[:, units]
-            for inverse, (_, units) in zip(each.within.inverse, parts, strict=True)
+            inverse @ influence[:, start:stop]
+            for inverse, (start, stop) in zip(each.within.inverse, pairwise(bounds), strict=True)
         ]
         for each, influence in zip(mechanisms, influences, strict=True)
     )
