@@ -136,6 +136,7 @@ def learn_basis(total: Total, study: Study, layout: Layout) -> Basis:
     # Below rounding an eigenvalue says nothing. Rank is judged later, on the whitened rows.
     root = np.sqrt(np.maximum(eigenvalues, 1e-14))
     whiten, unwhiten = (vectors / root).T / moments.scale, moments.scale[:, None] * vectors * root
+    unwhiten[moments.scatter.diagonal() == 0] = 0  # or a column of zeros would look like a term
     basis = Basis(layout, moments.mean, whiten, unwhiten, flex.Flexible())
     variables = layout.variables(study)
     if not variables:

@@ -68,8 +68,8 @@ def from_models(
     >>> import mechtest
     >>> import statsmodels.formula.api as smf
     >>> data = mechtest.simulate.cohort(confounded=True).data
-    >>> treatment = smf.ols("A ~ age + sex + bmi", data).fit()
-    >>> outcome = smf.ols("Y ~ A + age + sex + bmi", data).fit()
+    >>> treatment = smf.ols("dose ~ age + sex + bmi", data).fit()
+    >>> outcome = smf.ols("sbp ~ dose + age + sex + bmi", data).fit()
     >>> mechtest.from_models(treatment, outcome, env="state").falsified
     True
     """
