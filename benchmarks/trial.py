@@ -54,7 +54,7 @@ def run(study, *, controls_only=False, **options):
 
 
 def rate(scenario, n_studies, seed, generator=simulate.trial, **options):
-    """The share rejected. Each scenario has a ``seed`` of its own, so that errors are independent."""
+    """The share rejected. Each scenario has its own ``seed``, so that errors are independent."""
     make, test = partial(generator, **scenario), partial(run, **options)
     return simulate.rejection_rate(make, test, n_studies=n_studies, rng=seed).rate
 

@@ -86,6 +86,7 @@ def extrapolate(
     check_choice("method", method, get_args(Method))
     check_flexible(flexible)
     alpha = check_alpha(alpha)
+    notes: list[str] = []
     if estimates is not None:
         unused = formula_a, formula_y, studies, groups, allocation, selection
         if any(option is not None for option in unused) or np.ndim(trial):
@@ -94,7 +95,7 @@ def extrapolate(
                 "trial= is the trial's label in the column 'study'."
             )
         found = from_table(estimates, "trial" if trial is None else trial)
-        setting, lost, notes = None, {}, []
+        setting, lost = None, {}
     elif formula_a is None or formula_y is None or trial is None or groups is None:
         raise OptionError(
             "extrapolate needs two formulas with trial=, studies= and groups=, or else a table "

@@ -103,6 +103,7 @@ def read_studies(
     _check_baseline_only(stack)
     source = np.repeat(np.arange(len(frames)), np.diff(stack.bounds))
     arms = find_arms(stack.treatment.response, source, stack.titles)
+    _check_outcomes_alike(stack)
     n_trial = stack.bounds[1]
     chance = np.full(n_trial, np.clip(arms.codes[:n_trial].mean(), 1e-3, 1 - 1e-3))
     if allocation is not None:
@@ -160,6 +161,22 @@ def _check_baseline_only(stack: Stack) -> None:
             raise FormulaError(
                 f"{role} uses {min(misused)!r}. Only what is known before treatment belongs there."
             )
+
+
+def _check_outcomes_alike(stack: Stack) -> None:
+    """Refuse an outcome that one study plainly records otherwise, which would look like bias."""
+    outcome = stack.outcome.response
+    if outcome.levels:
+        return
+    found = [pd.unique(part) for part in np.split(outcome.values, stack.bounds[1:-1])]
+    few = [k for k, values in enumerate(found) if len(values) <= 2]
+    # A rare count may well have two values in a small study, and more in a large one.
+    if few and (len(few) == len(found) or (outcome.values % 1).any()):
+        values = " and ".join(f"{value:g}" for value in sorted(found[few[0]]))
+        raise DataError(
+            f"The outcome {outcome.name!r} is only ever {values} in {stack.titles[few[0]]}, but "
+            "has other values elsewhere. Record it in the same way in every study."
+        )
 
 
 def _cross(factors: Sequence[Variable], n_rows: int) -> tuple[Ints, pd.Index]:

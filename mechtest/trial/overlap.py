@@ -12,7 +12,7 @@ from mechtest.trial.signal import Comparison
 
 STUDIES = ("trial", "observational")
 
-_MIN_SHARED_ROWS = 3
+_MIN_SHARED_ROWS = 2
 # A row is isolated where the other study is a tenth as well represented as it is overall.
 _SPARSE = 0.1
 _POOR_SHARE = 0.1
@@ -27,7 +27,7 @@ def assess(
     """
     trial, observational = sample.in_trial & among, ~sample.in_trial & among
     shared = _in_common_range(selection, trial, observational)
-    if min((shared & trial).sum(), (shared & observational).sum()) < _MIN_SHARED_ROWS:
+    if _too_few(shared, selection, trial, observational):
         raise DataError(
             f"There is no overlap between the trial and {title}: the covariates tell who is in "
             f"which{_most_different(sample, trial, observational)}. Check that each has the same "
@@ -43,7 +43,8 @@ def check_arms(sample: Sample, propensity: Floats | None, among: Bools, where: s
     if propensity is None:
         return
     arms = sample.cells()[1]
-    if not (arms & among & _in_common_range(propensity, *arms)).any(axis=1).all():
+    shared = _in_common_range(propensity, *arms)
+    if _too_few(shared, propensity, *arms) or not (arms & among & shared).any(axis=1).all():
         raise DataError(
             f"There is no overlap between the arms of {where}: the covariates tell who was "
             f"treated{_most_different(sample, *arms)}. Leave out any that follow from the "
@@ -55,6 +56,14 @@ def _in_common_range(score: Floats, first: Bools, second: Bools) -> Bools:
     low = max(score[first].min(), score[second].min())
     high = min(score[first].max(), score[second].max())
     return (score >= low * (1 - 1e-9)) & (score <= high * (1 + 1e-9))
+
+
+def _too_few(shared: Bools, chance: Floats, first: Bools, second: Bools) -> bool:
+    # A penalised fit blurs a sharp boundary, but then mixes the sides over less than one logit,
+    # which is the span that Σp(1 − p) rows take up.
+    counts = np.count_nonzero(shared & np.array([first, second]), axis=1)
+    blur = np.sum(chance * (1 - chance), where=first | second)
+    return bool(counts.min() < _MIN_SHARED_ROWS or counts.sum() < blur)
 
 
 def _most_different(sample: Sample, first: Bools, second: Bools) -> str:

@@ -43,7 +43,8 @@ def witness(
     band = f"{percent(1 - alpha)} simultaneous band"
     band += f", over all {n_searched} covariates" * (n_searched > 1)
     if _is_discrete(table):
-        ax = _forest(table.index, table, "gap", _gap_label(setting), ax)
+        levels = table.index.map(lambda level: f"{level:g}" if isinstance(level, float) else level)
+        ax = _forest(levels, table, "gap", _gap_label(setting), ax)
         ax.set_ylabel(plain(table.index.name, 40))
     else:
         ax = axes(ax)
