@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from mechtest.arrays import Floats
+from mechtest.arrays import Bools, Floats
 from mechtest.design.study import Study
 from mechtest.glm.basis import Basis, Total, models_of
 from mechtest.glm.coordinates import Coordinates, orthonormalise
@@ -40,6 +40,7 @@ class Sites:
     sizes: Floats
     design_effect: Floats
     clusters: Clusters | None = None
+    silent: Bools | None = None
 
     def mechanism(
         self,
@@ -68,6 +69,7 @@ class Sites:
             self.sizes,
             family.free_dispersion,
             self.design_effect,
+            silent=self.silent,
         )
         if self.clusters is not None and sums is not None:
             products = allow_for_clusters(products, self.clusters, columns.T @ sums)

@@ -31,6 +31,9 @@ class SiteProducts:
     decorrelated, clustered
         With clusters: the cross-products for generalised least squares, and the covariance of
         Fᵀz in units of the dispersion. ``intraclass`` is the correlation behind both.
+    silent
+        The environments whose NᵀN and Nᵀz are not known. They are corrected for the shared
+        curve, and say nothing about it.
     """
 
     name: str
@@ -42,6 +45,7 @@ class SiteProducts:
     decorrelated: Floats | None = None
     clustered: Floats | None = None
     intraclass: float | None = None
+    silent: Bools | None = None
 
     def select(self, environments: Ints | Bools) -> SiteProducts:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -88,6 +92,8 @@ def regress(products: SiteProducts, grams: Floats) -> Regression:
     np.subtract(grams[:, p:, p:], left, out=left)
     df = np.maximum(products.sizes - rank, 0)
     left[df == 0] = 0
+    if products.silent is not None:
+        left[products.silent, :-1] = left[products.silent, :, :-1] = 0
     pooled = left.sum(axis=0)
     # N is orthonormal over all rows, so a direction this small within environments is rounding.
     floor = 1e-7 * grams[:, 0, 0].sum()
