@@ -116,6 +116,9 @@ class Scores:
         ρ, the share of each direction's spread that is not sampling noise.
     loadings
         L_sT, which turns an error in γ̂_s into an error in r_s.
+    predictions, shrinkage
+        x_s = κ∘L_s²T(γ̂_s − μ), and the matrix in front. But for the floor in κ, x_s is the best
+        prediction of the environment's true coefficients, so a noisy one counts for little.
     """
 
     values: Floats
@@ -123,6 +126,8 @@ class Scores:
     unrotation: Floats
     real_share: Floats
     loadings: Floats
+    predictions: Floats
+    shrinkage: Floats
 
     @property
     def weights(self) -> Floats:
@@ -135,5 +140,8 @@ def score(fit: Between) -> Scores:
     real_share, vectors = np.linalg.eigh(root.T @ fit.covariance @ root)
     rotation = (root @ vectors).T
     unrotation = np.linalg.solve(root.T, vectors)
-    loadings = power(unrotation.T @ fit.weights @ unrotation, 0.5)[0] @ rotation
-    return Scores(apply(loadings, fit.deviations), rotation, unrotation, real_share, loadings)
+    rotated = unrotation.T @ fit.weights
+    loadings = power(rotated @ unrotation, 0.5)[0] @ rotation
+    shrinkage = (real_share + MIN_WEIGHT)[:, None] * rotated
+    values, predictions = apply(loadings, fit.deviations), apply(shrinkage, fit.deviations)
+    return Scores(values, rotation, unrotation, real_share, loadings, predictions, shrinkage)

@@ -37,7 +37,7 @@ class Dependence:
     Attributes
     ----------
     treatment, outcome
-        x, weighted by κ and centred, with each treatment level's columns side by side; and r.
+        x, centred, with each treatment level's columns side by side; and r.
     outcome_weights
         κ of the outcome side.
     directions
@@ -117,7 +117,7 @@ def match(
     A hidden confounder moves the outcome coefficients along the treatment coefficients (Lemma
     4.3 of Karlsson and Krijthe 2025), and E says what "along" means between the two designs.
     """
-    weighted = np.hstack([side.values * side.weights for side in treatments])
+    weighted = np.hstack([side.predictions for side in treatments])
     directions = np.zeros((len(treatments), len(overlap), len(treatments), overlap.shape[1]))
     for level, side in enumerate(treatments):
         directions[level, :, level] = outcome.rotation @ overlap @ side.unrotation

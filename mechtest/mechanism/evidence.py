@@ -176,7 +176,7 @@ class Evidence:
     def dependence(self) -> Dependence:
         outcome, treatments = self.outcome.scores, [side.scores for side in self.treatments]
         sampling = [
-            (outcome.loadings @ covariance @ transpose(side.loadings)).sum(axis=0) * side.weights
+            (outcome.loadings @ covariance @ transpose(side.shrinkage)).sum(axis=0)
             for side, covariance in zip(treatments, self.sampling, strict=False)
         ]
         curve_error = outcome.loadings @ self.outcome.curve_leakage
