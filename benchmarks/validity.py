@@ -19,22 +19,24 @@ LARGEST_SIZE = 0.07
 
 Scenario = Callable[..., SimulatedStudy]
 
+# Confounders are weak enough to keep power below 1, where a change in it would not show.
+continuous = partial(cohort, strength=0.35)
 binary = partial(cohort, treatment="binary", strength=1.5, n_rows=300)
 
 SCENARIOS: dict[str, Scenario] = {
-    "cohort": cohort,
-    "six-states": partial(cohort, n_envs=6, n_rows=500, strength=2),
+    "cohort": continuous,
+    "six-states": partial(cohort, n_envs=6, n_rows=500, strength=1),
     "small-states": partial(cohort, n_envs=150, n_rows=15),
-    "very-unequal": partial(cohort, n_rows=80, size_spread=1.5),
-    "twelve-covariates": partial(cohort, n_markers=9),
-    "skewed": partial(cohort, skewed=True),
+    "very-unequal": partial(continuous, n_rows=80, size_spread=1.5),
+    "twelve-covariates": partial(continuous, n_markers=9),
+    "skewed": partial(continuous, skewed=True),
     "case-mix": partial(cohort, case_mix=1),
-    "one-outcome-mechanism": partial(cohort, outcome_spread=0, strength=0.3),
+    "one-outcome-mechanism": partial(continuous, outcome_spread=0, strength=0.2),
     # The noise's SD is proportional to exp(0.4 dose), and no real spread hides its effects.
-    "growing-noise": partial(cohort, noise_growth=0.4, outcome_spread=0),
-    "missed-age-curve": partial(cohort, curve="age"),
-    "missed-dose-curve": partial(cohort, curve="dose"),
-    "missed-interaction": partial(cohort, curve="interaction"),
+    "growing-noise": partial(continuous, noise_growth=0.4, outcome_spread=0),
+    "missed-age-curve": partial(continuous, curve="age"),
+    "missed-dose-curve": partial(continuous, curve="dose"),
+    "missed-interaction": partial(continuous, curve="interaction"),
     "binary-treatment": binary,
     "binary-both": partial(binary, outcome="binary", case_mix=0.5),
     "rare-deaths": partial(
@@ -42,13 +44,13 @@ SCENARIOS: dict[str, Scenario] = {
     ),
     "three-arms": partial(binary, treatment="three-arm"),
     "counts": partial(cohort, outcome="count"),
-    "survey": partial(cohort, survey=True),
-    "clinics": partial(cohort, cluster_size=10),
+    "survey": partial(continuous, survey=True),
+    "clinics": partial(continuous, cluster_size=10),
     "survey-clinics-deaths": partial(
-        cohort, survey=True, cluster_size=8, outcome="binary", strength=1.5
+        cohort, survey=True, cluster_size=8, outcome="binary", strength=0.8
     ),
-    "paper-cubic": partial(polynomial, n_envs=40, n_rows=60, n_covariates=2, degree=3),
-    "paper-slopes": partial(linear, vary=["alpha_x", "beta_x"], n_envs=20, n_rows=200),
+    "paper-cubic": partial(polynomial, n_envs=15, n_rows=60, n_covariates=2, degree=3),
+    "paper-slopes": partial(linear, vary=["alpha_x", "beta_x"], n_envs=10, n_rows=200),
 }
 
 
