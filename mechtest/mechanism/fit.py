@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from narwhals.dependencies import is_dask_dataframe
+
 from mechtest.arrays import Seed
 from mechtest.design import EngineName, Study, build_study, caller_context
 from mechtest.errors import OptionError, check_choice
@@ -58,7 +60,8 @@ def fit(
     formula_y : str
         The outcome given the treatment and covariates, such as ``"Y ~ A + age + sex"``.
     data : DataFrame
-        A pandas, polars or Arrow table. It is not changed.
+        A pandas, polars, Arrow or Dask table. It is not changed. A Dask DataFrame stays on its
+        workers, and takes the default method, no ``cluster``, and columns by name only.
     env : str, list of str or array
         The column or columns that name each row's environment, or the labels themselves.
     method : {"adaptive", "kernel", "mint", "permutation"}
@@ -108,7 +111,8 @@ def fit(
     --------
     >>> import mechtest
     >>> data = mechtest.simulate.cohort(confounded=True).data
-    >>> res = mechtest.fit("A ~ age + sex + bmi", "Y ~ A + age + sex + bmi", data, env="state")
+    >>> covariates = "age + sex + bmi"
+    >>> res = mechtest.fit(f"dose ~ {covariates}", f"sbp ~ dose + {covariates}", data, env="state")
     >>> res.falsified
     True
 
@@ -117,30 +121,35 @@ def fit(
     Karlsson and Krijthe (2025). Falsification of unconfoundedness by testing independence of
     causal mechanisms. International Conference on Machine Learning.
     """
+    context = caller_context()
+    columns = {
+        "weights": weights,
+        "freq_weights": freq_weights,
+        "offset": offset,
+        "exposure": exposure,
+    }
+    given: dict[str, Any] = {
+        "method": method,
+        "family_a": family_a,
+        "family_y": family_y,
+        "flexible": flexible,
+        "n_resamples": n_resamples,
+        "alpha": alpha,
+        "rng": rng,
+        "progress": progress,
+    }
+    if is_dask_dataframe(data):
+        from mechtest.design.partitions import open_partitions
+        from mechtest.mechanism.partitioned import check_partitioned, fit_partitions
+
+        check_choice("method", method, METHODS)
+        check_partitioned(method, cluster)
+        partitions = open_partitions(formula_a, formula_y, data, env, columns, engine, context)
+        return fit_partitions(partitions, check_options(partitions.outline, **given))
     study = build_study(
-        formula_a,
-        formula_y,
-        data,
-        env,
-        weights=weights,
-        freq_weights=freq_weights,
-        cluster=cluster,
-        offset=offset,
-        exposure=exposure,
-        engine=engine,
-        context=caller_context(),
+        formula_a, formula_y, data, env, cluster=cluster, engine=engine, context=context, **columns
     )
-    return fit_study(
-        study,
-        method=method,
-        family_a=family_a,
-        family_y=family_y,
-        flexible=flexible,
-        n_resamples=n_resamples,
-        alpha=alpha,
-        rng=rng,
-        progress=progress,
-    )
+    return fit_study(study, **given)
 
 
 def fit_study(study: Study, **given: Any) -> MechanismResult:
