@@ -150,7 +150,10 @@ def _from_objects(name: str, series: pd.Series) -> Column:
     distinct = np.asarray(index, dtype=object)
     content = infer_dtype(distinct)
     if content in _OBJECT_KINDS or all(isinstance(x, int | float | np.number) for x in distinct):
-        values = np.append(distinct.astype(float), np.nan)[codes]
+        try:
+            values = np.append(distinct.astype(float), np.nan)[codes]
+        except OverflowError:
+            raise DataError(f"{name!r} has numbers too large to compute with.") from None
         return Column(name, _OBJECT_KINDS.get(content, "number"), values)
     if content in ("date", "datetime", "datetime64"):
         local = pd.Series([pd.Timestamp(time).tz_localize(None) for time in distinct])

@@ -194,6 +194,15 @@ class _Rewriter(ast.NodeTransformer):
         left, right = (_hook(cast, self.visit(side)) for side in (node.left, node.right))
         return ast.BinOp(left, node.op, right)
 
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        sides = (node.left, *node.comparators)
+        if any(isinstance(side, ast.BinOp) and isinstance(side.op, _BITWISE) for side in sides):
+            raise FormulaError(
+                f"In {self.label!r}, Python applies & and | before it compares. Put each "
+                "comparison in parentheses, as in I((age > 65) & (sex == 1))."
+            )
+        return self.generic_visit(node)
+
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         cast = "logical" if isinstance(node.op, ast.Invert) else "number"
         return ast.UnaryOp(node.op, _hook(cast, self.visit(node.operand)))

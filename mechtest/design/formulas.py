@@ -171,11 +171,17 @@ def _expand_dot(text: str, side: str, columns: list[str]) -> str:
 
 
 def _check_removed_names(text: str, side: str, names: Collection[str]) -> None:
-    """Taking away a term that is not there does nothing, so a misspelt one would stay in."""
+    """Taking away a term that is not there does nothing, which is never what was meant."""
     for match in re.finditer(r"-\s*([^\W\d][\w.]*)", mask(side)):
         name = side[match.start(1) : match.end(1)]
         if name == match[1] and name not in names:
             raise _unknown(name, text, names)
+        mentions = re.findall(rf"(?<![\w.]){re.escape(name)}(?![\w.])", side)
+        if name == match[1] and len(mentions) == 1 and not _DOT.search(mask(text)):
+            raise FormulaError(
+                f"In {text!r}, - takes away the term {name}, which is not there. For a "
+                f"difference, write I(x - {name})."
+            )
 
 
 def _factor(label: str, text: str, names: Collection[str]) -> Factor:

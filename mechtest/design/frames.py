@@ -131,11 +131,11 @@ def _to_pandas(series: Any) -> pd.Series:
         return values.cat.reorder_categories(values.cat.categories.sort_values())
     if dtype == nw.Datetime and dtype.time_zone:
         series = series.dt.replace_time_zone(None)
+    if dtype.is_nested() or dtype in (nw.Int128, nw.UInt128):
+        return pd.Series(series.to_list(), dtype=object)
     if dtype.is_integer() and series.null_count():
         filled, missing = series.fill_null(0).to_numpy(), series.is_null().to_numpy()
         return pd.Series(pd.arrays.IntegerArray(filled, missing))
-    if dtype.is_nested():
-        return pd.Series(series.to_list(), dtype=object)
     if series.implementation.is_pyarrow():
         return series.to_native().to_pandas()
     values = series.to_numpy()

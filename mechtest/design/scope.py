@@ -14,6 +14,7 @@ import pandas as pd
 
 from mechtest.design.columns import Column
 from mechtest.design.frames import suggest
+from mechtest.design.limits import check_terms
 from mechtest.errors import FormulaError
 
 Context = Mapping[str, Any]
@@ -49,11 +50,12 @@ class Categorical:
 
 @dataclass(frozen=True)
 class Learnt:
-    """A transform's state that was worked out elsewhere, as the function that applies it."""
+    """A transform's state that was worked out elsewhere, as a function of it and its input."""
 
-    apply: Callable[[Any], Any]
+    apply: Callable[[Any, Any], Any]
 
 
+_BASES = ("bs(", "cr(", "cc(", "cs(", "poly(")
 _FIXED = {"C": Categorical, "I": lambda values: values}
 
 
@@ -106,7 +108,10 @@ class Scope:
 
     def call(self, source: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(state := self.states.get(source), Learnt):
-            return state.apply(args[0])
+            return state.apply(function, args[0])
+        if source.startswith(_BASES):
+            for size in (*args[1:2], kwargs.get("df"), kwargs.get("degree")):
+                check_terms(source, size if isinstance(size, int) else 0)
         if getattr(function, "__is_stateful_transform__", False):
             return function(*args, _state=self.states.setdefault(source, {}), **kwargs)
         if hasattr(function, "__patsy_stateful_transform__"):

@@ -12,6 +12,7 @@ from mechtest.design import build_study, caller_context
 BOTH = [
     "1",
     "X - 1",
+    "X*age - age",
     "0 + race + X",
     "X*race + I(X**2)",
     "race:C(age // 30) + smoker",
@@ -158,6 +159,9 @@ def test_a_category_with_one_level_is_left_to_be_dropped_by_name(data, build, en
         ("I(X * agee)", "Did you mean 'age'"),
         ("Q('Age')", "Did you mean 'age'"),
         ("X - agee", "Did you mean 'age'"),
+        ("X - age", r"I\(x - age\)"),
+        ("I(X == 1 & smoker)", "in parentheses"),
+        ("bs(X, df=10000000)", "limit is 500"),
         ("factor(race)", r"C\(x\)"),
         ("X + offset(w)", "offset="),
         ("X + (1|site)", "cluster="),

@@ -62,6 +62,7 @@ CONVERSIONS = {
     "polars categories": lambda d: pl.from_pandas(d).cast(
         {"site": pl.Categorical, "race": pl.Enum(["black", "other", "unused", "white"])}
     ),
+    "polars Int128": lambda d: pl.from_pandas(d).cast({"age": pl.Int128}),
     "arrow": lambda d: pa.Table.from_pandas(d.convert_dtypes()),
     "arrow dictionary": lambda d: pa.Table.from_pandas(d.drop(columns="race")).append_column(
         "race", pa.array(d["race"]).dictionary_encode()

@@ -110,6 +110,15 @@ def test_rows_are_sorted_by_cluster_within_environment(data, build):
     np.testing.assert_array_equal(study.cluster, rows.groupby(["site", "race"]).ngroup())
 
 
+def test_clusters_that_are_the_environments_are_no_clusters(data, build):
+    study = build(data, cluster="site")
+    assert study.cluster is None
+    assert "Each environment is one cluster" in study.notes[0]
+    assert (
+        "cluster" in build_outcome_study("Y ~ A", data, "site", cluster="site", context={}).options
+    )
+
+
 def test_each_model_has_its_own_offset(data, build):
     rows = data.sort_values("site", kind="stable")
     study = build(data, offset="X", exposure="w", exposure_a="dose")
