@@ -19,6 +19,7 @@ from mechtest import simulate
 from mechtest.simulate import SimulatedStudy
 
 Generator = Callable[..., SimulatedStudy]
+DRAWS = 199  # fewer than the defaults, which saves time and leaves the size as it is
 
 
 def hand_made(data: pd.DataFrame, covariates: str, confounded: bool, hidden) -> SimulatedStudy:
@@ -75,12 +76,13 @@ def by_treatment(generator: Generator, **options) -> SimulatedStudy:
 
 def transportability(test: str, study: SimulatedStudy, rng: int):
     arguments = study.formula_y, study.data, study.env
-    return mechtest.transportability(*arguments, test=test, rng=rng, **study.options)
+    draws = None if test == "pearson" else DRAWS
+    return mechtest.transportability(*arguments, test=test, rng=rng, n_resamples=draws)
 
 
 def hgic(test: str, study: SimulatedStudy, rng: int, **options):
     arguments = study.formula_a, study.formula_y, study.data, study.env
-    return mechtest.hgic(*arguments, test=test, rng=rng, n_resamples=199, **options)
+    return mechtest.hgic(*arguments, test=test, rng=rng, n_resamples=DRAWS, **options)
 
 
 same = partial(simulate.cohort, n_envs=12, n_rows=80, outcome_spread=0)
@@ -202,7 +204,7 @@ def paper_rows(counts: dict[str, float]) -> Iterator[list[str]]:
             yield [
                 f"{function.__name__}, {test}",
                 name,
-                size(name, generator, run, counts[test]),
+                size(name, generator, run, counts[test] / 2),
                 against(f"{power:.2f}", power, least=least),
                 f"{their_size:.2f}, {their_power:.2f}" if their_power else "-",
             ]

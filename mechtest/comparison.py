@@ -194,7 +194,7 @@ def compare(
         engine=engine,
         context=caller_context(),
     )
-    families = {"family_a": family_a, "family_y": family_y}
+    families: dict[str, Any] = {"family_a": family_a, "family_y": family_y}
     # A bad option is the caller's error, not a reason why one test does not apply.
     options = check_options(study, **families, n_resamples=n_resamples, alpha=alpha, rng=rng)
     mechanisms = partial(fit_study, **families, n_resamples=n_resamples, progress=progress)

@@ -171,8 +171,8 @@ def run_hgic(
     batches = pair_rows(rows, study.env, places, min_envs, max_pairs)
     n_envs = batches[0].shape[2]
     if test == "pearson":
-        responses = (standardise(model.response.values) for model in (outcome, treatment))
-        tested = pearson_rounds(batches, *responses, columns, settings.flips(n_envs))
+        y, a = standardise(outcome.response.values), standardise(treatment.response.values)
+        tested = pearson_rounds(batches, y, a, columns, settings.flips(n_envs))
     else:
         rounds = [pairs for batch in batches for pairs in batch.swapaxes(0, 1)]
         tested = kernel_rounds(

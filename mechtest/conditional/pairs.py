@@ -26,8 +26,8 @@ _BATCH = 2**20  # numbers in one batch of rounds
 
 
 @dataclass(frozen=True, eq=False)
-class Tested:
-    """Rounds with ``n_envs`` pairs. Each has a row: its p-value, then one for each flip."""
+class Rounds:
+    """Some rounds of ``n_envs`` pairs. Each has a row: its p-value, then one for each flip."""
 
     n_envs: int
     pvalues: Floats
@@ -61,7 +61,7 @@ def pearson_rounds(
     treatment: Floats,
     given: tuple[Floats, Floats],
     flips: Floats,
-) -> Iterator[Tested]:
+) -> Iterator[Rounds]:
     """Fisher's z test of the partial correlation, given columns of the first and second row.
 
     All columns are on a scale of 1. A round that leaves no residual is passed over.
@@ -73,7 +73,7 @@ def pearson_rounds(
         for start in range(0, batch.shape[1], step):
             first, second = batch[:, start : start + step]
             design = np.dstack([np.ones(first.shape), given[0][first], given[1][second]])
-            yield Tested(n, _pearson(outcome[first], treatment[second], design, flips[:, :n]))
+            yield Rounds(n, _pearson(outcome[first], treatment[second], design, flips[:, :n]))
 
 
 def _pearson(outcome: Floats, treatment: Floats, design: Floats, flips: Floats) -> Floats:
@@ -106,14 +106,14 @@ def kernel_rounds(
     treatment: Variable,
     given: tuple[Sequence[Variable], Sequence[Variable]],
     flips: Floats,
-) -> Iterator[Tested]:
+) -> Iterator[Rounds]:
     """KCI in each round, which is an array of shape (2, environments)."""
     for first, second in rounds:
         y, *given_first = at_rows([outcome, *given[0]], first)
         a, *given_second = at_rows([treatment, *given[1]], second)
         test = kci(a, y, given_first + given_second)
         if test is not None:
-            yield Tested(len(first), test.tail(np.r_[test.statistic, test.draws(flips)])[None])
+            yield Rounds(len(first), test.tail(np.r_[test.statistic, test.draws(flips)])[None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +126,7 @@ class Combined:
     pvalue_if_independent: float
 
 
-def combine_rounds(tested: Iterable[Tested], method: Combination) -> Combined | None:
+def combine_rounds(tested: Iterable[Rounds], method: Combination) -> Combined | None:
     """Combine the rounds a batch at a time, or return None if there are none.
 
     Stouffer's method weights a round by the square root of its number of environments.
