@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from mechtest.glm.coordinates import Coordinates, orthonormalise
 from mechtest.glm.environments import fit_environment, fit_environments
 from mechtest.glm.families import Family
 from mechtest.glm.fitting import GlmFit
+from mechtest.glm.flexible import Flexible
 from mechtest.glm.linalg import power
 from mechtest.glm.passes import plain_products
 from mechtest.mechanism.adaptive import gather
@@ -53,7 +54,7 @@ def in_memory(study: Study) -> Total:
 
 
 def adaptive(study: Study, options: Options) -> MechanismResult:
-    return adaptive_over(in_memory(study), study, options, partial(_plain_fits, study))
+    return adaptive_over(in_memory(study), study, options, partial(fits_in_memory, study))
 
 
 def adaptive_over(
@@ -61,8 +62,12 @@ def adaptive_over(
     study: Study,
     options: Options,
     plain_fits: Callable[[Sequence[Coordinates], Options], tuple[PlainFits, ...]],
+    flexible: Flexible | None = None,
 ) -> MechanismResult:
-    """The default test of the rows that ``total`` reads. ``study`` gives the names."""
+    """The default test of the rows that ``total`` reads. ``study`` gives the names.
+
+    ``flexible`` are terms that were agreed beforehand, to be used in place of those learnt.
+    """
     counts: list[Floats] = []
 
     def counting(step: Callable[[Study], tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -74,6 +79,8 @@ def adaptive_over(
         return sums[3:]
 
     basis = learn_basis(counting, study, Layout(study, options.families, options.flexible))
+    if flexible is not None:
+        basis = replace(basis, flexible=flexible, omitted=0)
     mechanisms, evidence = gather(total, study, basis, options.progress)
     sides = mechanisms[0], mechanisms[-1]
     coordinates = [side.coordinates for side in sides]
@@ -204,7 +211,7 @@ def published(study: Study, options: Options) -> MechanismResult:
         n_envs=len(fits),
         lost=lost,
         notes=tuple(notes),
-        _fits=_plain_fits(study, coordinates, options),
+        _fits=fits_in_memory(study, coordinates, options),
     )
 
 
@@ -226,7 +233,7 @@ def _complete_fits(
     return complete
 
 
-def _plain_fits(
+def fits_in_memory(
     study: Study, coordinates: Sequence[Coordinates], options: Options
 ) -> tuple[PlainFits, ...]:
     return tuple(
