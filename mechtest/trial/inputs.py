@@ -110,6 +110,8 @@ def read_studies(
         chance[:] = stack.numbers[TRIAL]["allocation"] if is_column else allocation
         check_allocation(chance, arms)
 
+    if groups is not None and not stack.formulas["groups"].factors:
+        raise FormulaError(f"groups={groups!r} names no column.")
     group, labels = _cross(stack.categories("groups") if groups is not None else (), len(source))
     order = _canonical_order(stack, source, arms)
     lost = {f"{why} in {title}": n for title in frames for why, n in stack.lost[title].items()}
@@ -133,13 +135,12 @@ def read_studies(
 
 def _naming_treatment(formula_a: str, formula_y: str, names: tuple[str, ...], engine: str) -> str:
     """Each arm has a model of its own, so the outcome's formula need not name the treatment."""
-    treatment, outcome = (
-        parse_formula(text, names, engine=engine, dot=names) for text in (formula_a, formula_y)
-    )
-    if treatment.own_columns & set(outcome.columns) or not treatment.response:
-        return formula_y
-    swapped = outcome.own_columns & set(treatment.columns) and "." not in formula_a
-    return formula_y if swapped else f"{formula_y} + {formula_a.partition('~')[0]}"
+    outcome = parse_formula(formula_y, names, engine=engine, dot=names)
+    others = [name for name in names if name not in outcome.response_columns]
+    treatment = parse_formula(formula_a, names, engine=engine, dot=others)
+    named = treatment.own_columns & set(outcome.columns)
+    swapped = outcome.own_columns & set(treatment.columns)
+    return formula_y if named or swapped else f"{formula_y} + {formula_a.partition('~')[0]}"
 
 
 def _groups_formula(groups: Any, names: tuple[str, ...]) -> str | None:

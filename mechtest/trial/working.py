@@ -23,6 +23,7 @@ _PRIOR_VARIANCES = np.logspace(-9, 2, 67)
 _LOGISTIC_RIDGE = 1 / 25
 _LINEAR_RIDGE = 1e-7
 _SHRINKAGE_UPDATES = 4
+_MAX_EASING = 10.0
 _MAX_STEPS = 50
 _MAX_LOGIT = 25.0
 
@@ -100,7 +101,7 @@ def _fit_linear(design: Floats, y: Floats, kappa: Floats, n_free: int) -> tuple[
         total = kappa @ (y - centre) ** 2
         left = np.maximum(total - explained - gain, 1e-12 * total + np.finfo(float).tiny)
         evidence = -max(kappa.sum() - n_free, 0) * np.log(left) - cost
-        penalty[n_free:] = 1 / _PRIOR_VARIANCES[np.argmax(evidence)]
+        penalty[n_free:] = _shrinkage(evidence)
     bread = np.linalg.inv(information + np.diag(penalty))
     coefficients = np.linalg.solve(information + np.diag(penalty), moment)
     coefficients[0] += centre
@@ -139,7 +140,7 @@ def _newton(
             moment = score + information @ coefficients
             steadied = information + _LOGISTIC_RIDGE * np.eye(len(penalty))
             _, gain, cost = _evidence(steadied, moment, n_free)
-            penalty[n_free:] = max(1 / _PRIOR_VARIANCES[np.argmax(gain - cost)], _LOGISTIC_RIDGE)
+            penalty[n_free:] = max(_shrinkage(gain - cost), _LOGISTIC_RIDGE)
         bread = np.linalg.inv(information + np.diag(penalty))
         gradient = score - penalty * coefficients
         step = bread @ gradient
@@ -150,6 +151,17 @@ def _newton(
             step, change = step / 2, change / 2
         coefficients, predictor = coefficients + step, predictor + change
     return coefficients, bread
+
+
+def _shrinkage(evidence: Floats) -> float:
+    """The penalty, from twice the log marginal likelihood of each prior variance.
+
+    The likeliest one predicts best, but leaves part of a real curve unfitted, and a test would
+    take that part for a gap. So it is eased by the log likelihood ratio in favour of any curve.
+    """
+    best = np.argmax(evidence)
+    easing = np.clip((evidence[best] - evidence[0]) / 2, 1, _MAX_EASING)
+    return float(1 / (_PRIOR_VARIANCES[best] * easing))
 
 
 def _evidence(information: Floats, moment: Floats, n_free: int) -> tuple[float, Floats, Floats]:
