@@ -19,13 +19,15 @@ class Coefficients:
     """One model's fits, with a row for each environment. What cannot be estimated is NaN.
 
     A treatment with three or more levels has each level's terms in turn. ``df`` is that of the
-    t distribution for intervals, infinite for the normal. ``separated`` marks Firth's fits.
+    t distribution for intervals, infinite for the normal. ``separated`` marks Firth's fits, and
+    ``interpolates`` those that pass through one of their rows, and so give it away.
     """
 
     params: Floats
     bse: Floats
     df: Floats
     separated: Bools
+    interpolates: Bools | bool = False
 
 
 def fit_environment(
@@ -53,6 +55,7 @@ def fit_environments(
     levels = len(family.responses(model.response, slice(0)))
     params, bse = np.full((2, study.n_envs, levels, len(terms)), np.nan)
     df, separated = np.full(study.n_envs, np.inf), np.zeros(study.n_envs, dtype=bool)
+    interpolates = separated.copy()
     for env in track(range(study.n_envs), label="Environments", progress=progress):
         for level, fit in enumerate(fit_environment(study, model, family, terms, env)):
             if fit is None or not fit.rank:
@@ -62,8 +65,9 @@ def fit_environments(
             params[env, level, fit.estimable] = fit.params[fit.estimable]
             bse[env, level, fit.estimable] = np.sqrt(np.maximum(variance, 0))[fit.estimable]
             separated[env] |= fit.separated
+            interpolates[env] |= (fit.scoring.basis**2).sum(axis=1).max() > 1 - 1e-6
     shape = study.n_envs, -1
-    return Coefficients(params.reshape(shape), bse.reshape(shape), df, separated)
+    return Coefficients(params.reshape(shape), bse.reshape(shape), df, separated, interpolates)
 
 
 def _covariance(study: Study, fit: GlmFit, rows: slice) -> tuple[Floats, float]:

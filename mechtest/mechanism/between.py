@@ -61,8 +61,15 @@ class Between:
     @property
     def moment_covariance(self) -> Floats:
         """Ω after one moment step, which undoes the prior's pull. It may be indefinite."""
-        excess = (self.pulls.T @ self.pulls - self.expected_pulls) / (len(self.weights) - 1)
-        return self.covariance + self.total_covariance @ excess @ self.total_covariance
+        count, root = len(self.weights), np.linalg.cholesky(self.total_covariance)
+        real = np.linalg.solve(root, np.linalg.solve(root, self.covariance).T)
+        rotation = root @ np.linalg.eigh(real)[1]
+        excess = rotation.T @ (self.pulls.T @ self.pulls - self.expected_pulls) @ rotation
+        # Where a few environments hold most of a direction's weight, a step that took all to be
+        # alike would overshoot.
+        own = np.einsum("sij,ji->si", rotation.T @ self.weights, rotation)
+        step = excess / (own.T @ own) * (count / (count - 1))
+        return self.covariance + rotation @ step @ rotation.T
 
     def centre(self, values: Floats) -> Floats:
         """Take from (environments, terms, columns) its W-weighted mean over environments."""

@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
-from mechtest.arrays import Floats
+from mechtest.arrays import Bools, Floats
 from mechtest.glm.environments import Coefficients
 from mechtest.mechanism.dependence import Verdict
-from mechtest.mechanism.evidence import Evidence, Side
+from mechtest.mechanism.evidence import Evidence
+from mechtest.mechanism.interpret.calibration import least_pvalue
+from mechtest.mechanism.interpret.describe import paragraph
+from mechtest.mechanism.interpret.findings import Findings
+from mechtest.mechanism.interpret.plots import Kind, draw
+from mechtest.mechanism.interpret.terms import Points
+from mechtest.mechanism.interpret.variation import plain_spread, pooled_spread, variation_table
+from mechtest.mechanism.interpret.verbs import Interpretable
 from mechtest.mechanism.setting import OK, SEPARATED, Setting
 from mechtest.mechanism.summary import report
 from mechtest.report.document import Report
 from mechtest.report.result import TestResult
 from mechtest.resampling import check_alpha
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 MODELS = ("treatment", "outcome")
+FEWEST_ROWS = 5  # for an environment's own counts and coefficients to be saved
 
 
 class PlainFits:
@@ -37,9 +47,16 @@ class PlainFits:
             self._source = self._source()
         return self._source
 
+    def without(self, environments: Bools) -> PlainFits:
+        fits = self.get()
+        blanked = Points(fits.params, fits.bse).without(environments)
+        return PlainFits(
+            replace(fits, params=blanked.estimates, bse=blanked.errors), self.can_separate
+        )
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class MechanismResult(TestResult):
+class MechanismResult(TestResult, Interpretable):
     """The test of independent mechanisms on one study.
 
     Attributes
@@ -76,6 +93,10 @@ class MechanismResult(TestResult):
             _verdict=verdict,
             **fields,
         )
+
+    @cached_property
+    def _findings(self) -> Findings:
+        return Findings(self._evidence, self._setting, self._verdict, self.method, self.alpha)
 
     @property
     def tests(self) -> pd.DataFrame:
@@ -194,45 +215,99 @@ class MechanismResult(TestResult):
     @cached_property
     def _variation(self) -> pd.DataFrame:
         if self._evidence is None:
-            spreads = [_plain_spread(fits.get()) for fits in self._fits]
+            spreads = [plain_spread(fits.get()) for fits in self._fits]
         else:
             sides = self._evidence.treatments, [self._evidence.outcome]
-            spreads = [_pooled_spread(each) for each in sides]
-        mean, between, noise = np.maximum(np.hstack(spreads), [[-np.inf], [0], [0]])
-        index = pd.MultiIndex.from_tuples(
-            [(model, term) for side, model in enumerate(MODELS) for term in self._columns(side)],
-            names=["model", "term"],
-        )
-        share = between / np.maximum(between + noise, 1e-300)
-        columns = {"mean": mean, "sd": between**0.5, "se": noise**0.5, "real_share": share}
-        return pd.DataFrame(columns, index=index)
+            spreads = [pooled_spread(each) for each in sides]
+        return variation_table(spreads, self._setting)
 
-    @property
-    def _can_reject(self) -> bool:
-        return least_pvalue(self.n_envs) <= self.alpha
+    def describe(self) -> str:
+        """A paragraph for a paper, on what was done and what was found."""
+        return paragraph(self)
+
+    def plot(
+        self,
+        kind: Kind = "coefficients",
+        *,
+        ax: Axes | None = None,
+        pair: tuple[str, str] | None = None,
+        term: str | None = None,
+        model: Literal["treatment", "outcome"] | None = None,
+        test: str | None = None,
+        n_envs: int | None = None,
+    ) -> Axes:
+        """Draw the result. It needs matplotlib.
+
+        Parameters
+        ----------
+        kind : {"coefficients", "null", "forest", "pairs", "leave_one_out", "power"}
+            A treatment coefficient against an outcome coefficient, by environment; the null
+            draws, with the observed statistic; one term in every environment; a heat map of
+            `pairs`; the p-values of `leave_one_out`; or the curve of `power`.
+        ax : Axes, optional
+            Where to draw. By default, a new figure.
+        pair : (str, str), optional
+            For "coefficients", the treatment term and the outcome term. By default, the
+            strongest pair.
+        term, model : str, optional
+            For "forest". By default, the treatment's term in the outcome model.
+        test : str, optional
+            For "null", a row of `tests`. By default, the first.
+        n_envs : int, optional
+            For "power", the size of a planned study.
+
+        Returns
+        -------
+        Axes
+        """
+        return draw(self, kind, ax, pair=pair, term=term, model=model, test=test, n_envs=n_envs)
+
+    def remove_data(self) -> Self:
+        """Drop the rows, and whatever would give one away, so that the result can be shared.
+
+        The summary, `bias`, `pairs`, `leave_one_out` and `check_shape` are worked out first, and
+        stay. `power` and `detectable_bias` do not. An environment with under five rows, or whose
+        fit passes through one of its rows, loses its coefficients and its counts of treated and
+        events.
+
+        Returns
+        -------
+        MechanismResult
+            This result, which has been changed in place.
+        """
+        setting, fits, withheld = self._shareable()
+        self._findings.settle(setting, withheld)
+        kept = {"_setting": setting, "_fits": fits, "_variation": self._variation}
+        self.__dict__.update(kept, _evidence=None)
+        return self
+
+    def _shareable(self) -> tuple[Setting, tuple[PlainFits, PlainFits], Bools]:
+        """The setting and the fits without what would expose a row, and where that was."""
+        table = self._setting.environments
+        withheld = (table["rows"] < FEWEST_ROWS).to_numpy()
+        for fits in self._fits:
+            withheld = withheld | fits.get().interpolates
+        counts = {name: table[name].mask(withheld) for name in ("treated", "events")}
+        treatment, outcome = (fits.without(withheld) for fits in self._fits)
+        setting = replace(self._setting, environments=table.assign(**counts))
+        return setting, (treatment, outcome), withheld
+
+    def _record(self) -> dict[str, Any]:
+        setting, fits, withheld = self._shareable()
+        shareable = replace(self, _setting=setting, _fits=fits)
+        return {
+            **TestResult._record(shareable),
+            "n_envs": self.n_envs,
+            "n_resamples": self._verdict.draws.shape[1],
+            "env": setting.env_name,
+            "treatment": setting.treatment,
+            "outcome": setting.outcome,
+            "options": setting.options,
+            "tests": self.tests,
+            "environments": shareable.environments.assign(withheld=withheld),
+            "variation": self._variation,
+            **self._findings_record(),
+        }
 
     def _report(self) -> Report:
         return report(self)
-
-
-def least_pvalue(n_envs: int) -> float:
-    """K environments can be matched in only K! ways, so no p-value is below 1/K!."""
-    return 1 / math.factorial(min(n_envs, 20))
-
-
-def _pooled_spread(sides: Sequence[Side]) -> Floats:
-    """Each term's mean, true variance and sampling variance, from the random-effects fit."""
-    parts = []
-    for side in sides:
-        fit, to_terms = side.between, side.to_terms
-        covariances = fit.moment_covariance, fit.total_covariance - fit.covariance
-        variances = [np.einsum("ij,ij->i", to_terms @ each, to_terms) for each in covariances]
-        parts.append([to_terms @ (fit.mean + side.origin), *variances])
-    return np.hstack(parts)
-
-
-def _plain_spread(fits: Coefficients) -> Floats:
-    """The same without weighting, over the environments that estimate every term."""
-    complete = np.isfinite(fits.bse).all(axis=1)
-    params, noise = fits.params[complete], (fits.bse[complete] ** 2).mean(axis=0)
-    return np.array([params.mean(axis=0), params.var(axis=0, ddof=1) - noise, noise])

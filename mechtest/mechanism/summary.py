@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from mechtest.errors import OptionError
+from mechtest.mechanism.interpret.bias import RATES_ASSUMPTION
+from mechtest.mechanism.interpret.describe import fragility, level, missed_curves, stated, too_few
 from mechtest.mechanism.setting import LEFT_OUT, OK
 from mechtest.report.document import (
+    Block,
     Fields,
     Notes,
     Paragraph,
@@ -35,18 +40,22 @@ _OPTIONS = {
     "exposure_a": "Treatment exposure",
 }
 _MOST_TERMS = 15  # rows for each model in the table of coefficients
+_MOST_PAIRS = 3
 _MOST_REFITS = 1000  # environments that a summary will refit only to report separation
 
 
 def report(result: MechanismResult) -> Report:
+    refusals: list[str] = []
     return Report(
         "Test of independent mechanisms",
         [
             _header(result),
             _tests(result),
-            *(_variation(result, model) for model in ("treatment", "outcome")),
             Paragraph(conclusion(result), "Conclusion"),
-            Notes([*_environment_notes(result), *result.notes]),
+            *_unless_refused(_bias, result, refusals),
+            *_unless_refused(_pairs, result, refusals),
+            *(_variation(result, model) for model in ("treatment", "outcome")),
+            Notes([*_shape_notes(result), *_environment_notes(result), *result.notes, *refusals]),
         ],
     )
 
@@ -79,6 +88,44 @@ def _tests(result: MechanismResult) -> Table:
     return Table(title, ["test", "looks for", "statistic", "p-value"], rows)
 
 
+def _unless_refused(
+    section: Callable[[MechanismResult], list[Block]], result: MechanismResult, refusals: list[str]
+) -> list[Block]:
+    try:
+        return section(result)
+    except OptionError as error:
+        refusals.append(str(error))
+        return []
+
+
+def _bias(result: MechanismResult) -> list[Block]:
+    bias = result.bias()
+    rows = [
+        ["usual estimate, within environments", number(bias.usual), ""],
+        ["its bias", number(bias.estimate), bias.interval],
+    ]
+    title = f"How large could the bias be? ({bias.units})"
+    words = f"The bias assumes that {bias.assumption}."
+    if not bias.bounded:
+        words = (
+            "The environments say nothing about the bias: they are too few, or too alike in whom "
+            "they favour for treatment."
+        )
+        if result.bias(use_rates=True).bounded:
+            words += f" .bias(use_rates=True) gives limits, assuming that {RATES_ASSUMPTION}."
+    return [Table(title, ["", "estimate", f"{bias.coverage} interval"], rows), Paragraph(words)]
+
+
+def _pairs(result: MechanismResult) -> list[Block]:
+    pairs = result._findings.pairs()
+    rows = [
+        [treatment, outcome, f"{correlation:.2f}", pvalue(p)]
+        for treatment, outcome, correlation, _, p in pairs.head(_MOST_PAIRS).itertuples(index=False)
+    ]
+    title = f"Which terms move together most? ({len(rows)} of {len(pairs):,} pairs; see .pairs)"
+    return [Table(title, ["treatment term", "outcome term", "correlation", "adjusted p"], rows)]
+
+
 def _variation(result: MechanismResult, model: str) -> Table:
     table = result._variation.loc[model]
     title = f"{model.capitalize()} coefficients across environments"
@@ -92,20 +139,16 @@ def _variation(result: MechanismResult, model: str) -> Table:
 
 
 def conclusion(result: MechanismResult) -> str:
-    level = f"the {100 * result.alpha:.4g}% level"
-    shown = pvalue(result.pvalue)
-    verdict = f"at {level} (p {shown.replace('<', '< ') if '<' in shown else '= ' + shown})."
-    if not result._can_reject:
-        return (
-            f"With only {result.n_envs} environments, no data could make this test reject at "
-            f"{level}, so its p-value says nothing about confounding. "
+    verdict = f"at {level(result)} ({stated(result.pvalue)})."
+    if lacking := too_few(result):
+        remedy = (
             "mechtest.transportability can reject with as few as two, on a stronger assumption."
+            if lacking.endswith("environments")
+            else "Raise n_resamples."
         )
-    draws = result._verdict.draws.shape[1]
-    if (draws + 1) * result.alpha < 1:
         return (
-            f"With only {draws} null draws, no data could make this test reject at {level}. "
-            "Raise n_resamples."
+            f"With only {lacking}, no data could make this test reject at {level(result)}, so "
+            f"its p-value says nothing about confounding. {remedy}"
         )
     if result.falsified:
         return (
@@ -113,7 +156,7 @@ def conclusion(result: MechanismResult) -> str:
             "environments. Either unconfoundedness fails, so that a hidden confounder biases the "
             "study, or the independence of mechanisms fails, as when something about an "
             "environment shapes both who is treated and how people fare. The test cannot tell "
-            "which."
+            f"which. {fragility(result)}"
         )
     return (
         f"Not falsified {verdict} This is not evidence that the study is unconfounded. The test "
@@ -122,8 +165,18 @@ def conclusion(result: MechanismResult) -> str:
     )
 
 
+def _shape_notes(result: MechanismResult) -> list[str]:
+    missed = missed_curves(result)
+    if not missed:
+        return []
+    return [
+        f"It looks as if {'; and '.join(missed)}. The test allows for that where it is the same "
+        "in every environment, but your own analysis may not. See .check_shape()."
+    ]
+
+
 def _environment_notes(result: MechanismResult) -> list[str]:
-    refit = result.n_envs <= _MOST_REFITS or result._evidence is None
+    refit = result.n_envs <= _MOST_REFITS or result.method in ("mint", "permutation")
     status = (result.environments if refit else result._setting.environments)["status"]
     status = status[(status != OK) & ~status.str.startswith(LEFT_OUT)]
     if status.empty:

@@ -1,0 +1,136 @@
+"""The treatment effect whose bias is estimated, or planned for, and where it has no meaning."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mechtest.arrays import Floats
+from mechtest.errors import OptionError
+from mechtest.glm.coordinates import Coordinates, ModelColumns
+from mechtest.mechanism.evidence import Evidence, Mechanism, flat_predictor
+from mechtest.mechanism.setting import Setting
+
+# The outcome families in which intervals and power have been checked by simulation, and the
+# scale of the effect in each.
+_SCALES = {
+    ("Gaussian", "identity"): "{}",
+    ("Gaussian", "log"): "log mean of {}",
+    ("Binomial", "logit"): "log odds of {}",
+    ("Binomial", "probit"): "probit of {}",
+    ("Binomial", "cloglog"): "complementary log-log of {}",
+    ("Binomial", "log"): "log risk of {}",
+    ("Poisson", "log"): "log rate of {}",
+    ("NegativeBinomial", "log"): "log rate of {}",
+    ("Gamma", "log"): "log mean of {}",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """The average effect of one unit of treatment, on the outcome's linear predictor.
+
+    Attributes
+    ----------
+    column
+        f, the treatment's coefficients on the outcome design F.
+    contrast
+        The mean change in F's row for one unit of treatment.
+    covariates
+        The outcome model's other columns, as a model of the treatment.
+    units
+        The scale in words, such as "sbp per unit of dose".
+    """
+
+    treatment: Mechanism
+    outcome: Mechanism
+    column: Floats
+    contrast: Floats
+    covariates: ModelColumns
+    units: str
+
+    @property
+    def step(self) -> float:
+        """How far the modelled treatment moves in one unit: 1, or the gap between two values."""
+        return float(self.contrast @ self.column)
+
+    @property
+    def score_per_unit(self) -> float:
+        """How much a typical row's score grows with its treatment: 1 for a canonical link."""
+        family = self.treatment.family
+        if family.is_linear:
+            return 1.0
+        start = np.full(2, flat_predictor(self.treatment.coordinates, 0, family))
+        at_zero, at_one = family.working(start, np.array([0.0, 1.0]))[1]
+        return float(at_one - at_zero)
+
+    @property
+    def mean_slope(self) -> float:
+        """The mean change in expected treatment for one unit of its linear predictor."""
+        coordinates, products = self.treatment.coordinates, self.treatment.products
+        size = coordinates.design.shape[1]
+        weight = np.einsum("sii->", products.grams[:, :size, :size]) / (size * products.sizes.sum())
+        return float(weight / self.score_per_unit)
+
+
+def effect_of(evidence: Evidence, setting: Setting) -> Effect:
+    """The effect, or an error whose message completes "There is none, because ..."."""
+    treatment, outcome = evidence.treatments[0], evidence.outcome
+    if not (isinstance(treatment, Mechanism) and isinstance(outcome, Mechanism)):
+        raise OptionError(
+            "from_estimates does not know how the treatment enters the outcome model. Give the "
+            "rows to mechtest.fit."
+        )
+    name, family = setting.treatment.response, outcome.family
+    if len(evidence.treatments) > 1:
+        raise OptionError(
+            f"{name} has {len(evidence.treatments)} categories, and so no single effect. Fit two "
+            "of them at a time."
+        )
+    if (family.distribution, family.link) not in _SCALES:
+        raise OptionError(f"it has not been shown to hold for the outcome family {family}.")
+    if not {"offset_a", "exposure_a"}.isdisjoint(setting.options):
+        raise OptionError("the treatment model has an offset or an exposure.")
+    coordinates, values = outcome.coordinates, treatment.coordinates.columns.responses[:, 0]
+    constant = np.eye(len(values))[0]
+    if not _spans(coordinates, constant):
+        raise OptionError("the outcome formula has no intercept.")
+    if setting.unit_change is None or not _spans(coordinates, values - values[0] * constant):
+        raise OptionError(
+            f"the outcome formula has no slope in {name}. Add {name} as a term of its own, and "
+            "transform it only by smooth functions."
+        )
+    levels = setting.treatment.levels
+    per = f"for {name} = {levels[1]} against {levels[0]}" if levels else f"per unit of {name}"
+    contrast = setting.unit_change[coordinates.kept] @ coordinates.to_terms
+    column = coordinates.project(values)
+    if not levels and not np.isclose(contrast @ column, 1):
+        per = f"for the higher value of {name} against the lower"
+    scale = _SCALES[family.distribution, family.link].format(setting.outcome.response)
+    covariates = _covariates(treatment.coordinates, coordinates, setting)
+    return Effect(treatment, outcome, column, contrast, covariates, f"{scale} {per}")
+
+
+def _spans(coordinates: Coordinates, column: Floats) -> bool:
+    left = column - coordinates.design @ coordinates.project(column)
+    return bool(left @ coordinates.pooled @ left <= 1e-8 * (column @ coordinates.pooled @ column))
+
+
+def _covariates(treatment: Coordinates, outcome: Coordinates, setting: Setting) -> ModelColumns:
+    """The outcome model's columns that do not involve the treatment, with that as the response."""
+    columns, apart = outcome.columns, setting.treatment_columns.isdisjoint
+    terms = [
+        i
+        for i in outcome.kept
+        if apart(columns.term_variables[i]) and columns.term_names[i] != "Intercept"
+    ]
+    flexible = [i for i, made_of in enumerate(columns.flexible_variables) if apart(made_of)]
+    return replace(
+        treatment.columns,
+        term_names=("Intercept", *(columns.term_names[i] for i in terms)),
+        term_variables=(frozenset(), *(columns.term_variables[i] for i in terms)),
+        terms=np.hstack([np.eye(len(columns.terms), 1), columns.terms[:, terms]]),
+        flexible_variables=tuple(columns.flexible_variables[i] for i in flexible),
+        flexible=columns.flexible[:, flexible],
+    )

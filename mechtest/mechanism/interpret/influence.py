@@ -1,0 +1,66 @@
+"""The test without each environment in turn."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mechtest.arrays import Floats, Ints
+from mechtest.errors import DataError
+from mechtest.glm.linalg import power
+from mechtest.glm.moments import row_blocks
+from mechtest.mechanism.dependence import Verdict
+from mechtest.mechanism.evidence import Evidence, Mechanism
+from mechtest.mechanism.interpret.calibration import shared_pvalues
+
+ALWAYS_REFITTED = 5
+_MOST_DRAWS = 9999
+# All refits together may cost this much, in environments times cubed columns: about a second.
+_BUDGET = 1.5e9
+_LEAST_COLUMNS = 40  # below this a refit's time is overhead
+
+
+def screen(evidence: Evidence, verdict: Verdict) -> tuple[Floats, Ints]:
+    """Approximate p-values, and the environments in order of how much evidence they carry.
+
+    The scores are held fixed, so dropping an environment takes one outer product from U.
+    """
+    test = evidence.dependence
+    x, r = test.treatment, test.outcome - test.outcome.mean(axis=0)
+    count = len(x)
+    recentred = count / (count - 1)
+    parts = [
+        test.statistics(test.observed[..., None] - recentred * r[rows].T[:, None] * x[rows].T)
+        for rows in row_blocks(count, test.observed.size)
+    ]
+    shrinkage = np.full(count, (count - 1) / (count - 2))
+    for table in (x, r * test.outcome_weights):
+        squares = (table**2).sum(axis=1)
+        shrinkage *= np.maximum(1 - recentred * squares / max(squares.sum(), 1e-300), 1e-6)
+    statistics = np.hstack(parts) / test.permutation_means()[:, None] / shrinkage
+    statistics = statistics[: len(verdict.draws)]
+    critical = np.maximum(np.quantile(verdict.draws, 0.95, axis=1, keepdims=True), 1e-300)
+    order = np.argsort((statistics / critical).max(axis=0))
+    return shared_pvalues(statistics, verdict.draws), order
+
+
+def affordable(evidence: Evidence) -> int:
+    """How many environments are refitted. It depends on sizes alone, so that calls agree."""
+    widths = [
+        side.products.grams.shape[1] if isinstance(side, Mechanism) else len(side.term_names)
+        for side in (*evidence.treatments, evidence.outcome)
+    ]
+    cost = len(evidence.outcome.estimates) * sum(max(w, _LEAST_COLUMNS) ** 3 for w in widths)
+    return max(int(_BUDGET / cost), ALWAYS_REFITTED)
+
+
+def refit(evidence: Evidence, env: int, n_resamples: int) -> float:
+    """The p-value without one environment, or NaN if the models cannot be fitted without it."""
+    others = np.arange(len(evidence.outcome.estimates)) != env
+    for side in (*evidence.treatments, evidence.outcome):
+        if power(side.precision[others].sum(axis=0), 1)[1] < len(side.term_names):
+            return np.nan
+    try:
+        test = evidence.select(others).dependence
+    except DataError:
+        return np.nan
+    return test.test(np.random.default_rng(0), min(n_resamples, _MOST_DRAWS)).pvalue

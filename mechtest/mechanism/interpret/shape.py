@@ -1,0 +1,84 @@
+"""Does a formula miss a curve? Score tests of the flexible terms, a variable or pair at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+from mechtest.arrays import Floats
+from mechtest.glm.linalg import power
+from mechtest.mechanism.evidence import Mechanism
+from mechtest.mechanism.within import regress
+
+LEVEL = 0.01  # for all of a study's tests together
+_MOST_FOUND = 3
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The test of one variable's spline, or of the product of two variables."""
+
+    variables: tuple[str, ...]
+    statistic: float
+    df: int
+    pvalue: float
+
+
+def blocks_of(mechanism: Mechanism) -> dict[tuple[str, ...], Floats]:
+    """For each variable and pair, an orthonormal basis, within N, of what it adds to F."""
+    coordinates = mechanism.coordinates
+    candidates, made_of = coordinates.columns.flexible, coordinates.columns.flexible_variables
+    weighted = coordinates.pooled @ candidates
+    sizes = np.sqrt(np.maximum(np.einsum("ij,ij->j", candidates, weighted), 1e-300))
+    inside = coordinates.flexible.T @ weighted / sizes
+    blocks = {}
+    for variables in dict.fromkeys(filter(None, made_of) if len(inside) else ()):
+        own = inside[:, [each == variables for each in made_of]]
+        vectors, lengths, _ = np.linalg.svd(own, full_matrices=False)
+        if lengths[0] > 1e-4:
+            blocks[tuple(sorted(variables))] = vectors[:, lengths > 1e-4]
+    return blocks
+
+
+def check_curves(
+    mechanism: Mechanism, blocks: dict[tuple[str, ...], Floats], n_tests: int
+) -> list[Curve]:
+    """Test each block, with Bonferroni's adjustment for ``n_tests``.
+
+    One missed curve shows in every block that resembles it. So once the strongest is found, the
+    others are tested with it in the model.
+    """
+    if not blocks:
+        return []
+    products = mechanism.products
+    grams = products.grams if products.decorrelated is None else products.decorrelated
+    fit = regress(products, grams)
+    own = fit.left[:, :-1] / (fit.dispersion * products.design_effect)[:, None, None]
+    own_information, total = own[..., :-1], own.sum(axis=0)
+    information, score = total[:, :-1], total[:, -1]
+    floor = 1e-7 * float(np.abs(information).max())
+    disagreement = own[..., -1] - own_information @ (power(information, -1, floor)[0] @ score)
+
+    def test(variables: tuple[str, ...], basis: Floats) -> Curve:
+        inverse, rank = power(basis.T @ information @ basis, -1, floor)
+        # Where the noise differs from row to row the score varies more than the model says, and
+        # so do the environments' own scores about their common fit.
+        apart = disagreement @ basis
+        shares = inverse @ (basis.T @ own_information @ basis)
+        expected = rank - np.einsum("sij,sji->", shares, shares)
+        excess = np.vdot(apart @ inverse, apart) / expected if expected > 0.05 * rank else 1.0
+        statistic = float(score @ basis @ inverse @ (score @ basis) / max(excess, 1.0))
+        pvalue = min(float(chdtrc(rank, statistic)) * n_tests, 1.0) if rank else 1.0
+        return Curve(variables, statistic, int(rank), pvalue)
+
+    found: list[Curve] = []
+    while True:
+        curves = sorted(map(test, blocks, blocks.values()), key=lambda c: (c.pvalue, -c.statistic))
+        if len(found) == _MOST_FOUND - 1 or not curves or curves[0].pvalue > LEVEL:
+            return found + curves
+        found.append(curves[0])
+        basis = blocks[curves[0].variables]
+        taken = basis @ power(basis.T @ information @ basis, -1, floor)[0] @ basis.T @ information
+        blocks = {name: b - taken @ b for name, b in blocks.items() if name != curves[0].variables}
