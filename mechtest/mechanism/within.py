@@ -116,7 +116,7 @@ def _check_noise(products: SiteProducts, spare_rows: float, unexplained: float) 
             f"{products.name}, so its noise cannot be estimated. Use fewer terms, or larger "
             "environments."
         )
-    if unexplained < 1e-13:
+    if unexplained < 1e-10:
         raise exact_fit(products.name)
 
 
