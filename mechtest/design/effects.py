@@ -145,7 +145,7 @@ def slopes(
     if len(moving) == 1 and isinstance(plain, Column) and moving[0].values is plain.values:
         step = 1.0
         if response.levels:
-            step = np.ptp(_as_numbers(plain.name, evaluator.coding.levels[response.name]))
+            step = float(np.ptp(_as_numbers(plain.name, evaluator.coding.levels[response.name])))
         return Slopes.constant(np.array([step if term is moving[0] else 0.0 for term in terms]))
 
     low: float | Floats = 0.0
