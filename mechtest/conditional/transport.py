@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
@@ -137,7 +138,8 @@ def run_transportability(
         raise OptionError(f"flexible must be True or False; got {flexible!r}.")
     if test != "glm" and (family_y is not None or flexible is not None):
         raise OptionError(f"family_y and flexible apply to test='glm', not to test={test!r}.")
-    model = study.outcome
+    varying = tuple(variable for variable in study.outcome.variables if np.ptp(variable.values))
+    model = replace(study.outcome, variables=varying)
     result = partial(
         TransportabilityResult,
         method=f"transportability ({test})",

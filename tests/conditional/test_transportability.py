@@ -118,5 +118,15 @@ def test_options_are_refused_and_never_ignored(options, message):
         mechtest.transportability("Y ~ A", simulate.polynomial(n_envs=3).data, "env", **options)
 
 
+@pytest.mark.parametrize("test", TESTS)
+def test_a_constant_covariate_changes_nothing(test):
+    data = simulate.polynomial(n_envs=3).data.assign(wave=3.0)
+    plain, padded = (
+        mechtest.transportability(formula, data, "env", test=test)
+        for formula in ("Y ~ A + X1", "Y ~ wave + A + X1")
+    )
+    assert padded.statistic == pytest.approx(plain.statistic)
+
+
 def test_too_few_flips_to_reject_is_said():
     assert "Too few sign flips" in str(run(simulate.polynomial(n_envs=3), n_resamples=9).summary())
