@@ -109,9 +109,7 @@ class Scope:
     def call(self, source: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(state := self.states.get(source), Learnt):
             return state.apply(function, args[0])
-        if source.startswith(_BASES):
-            for size in (*args[1:2], kwargs.get("df"), kwargs.get("degree")):
-                check_terms(source, size if isinstance(size, int) else 0)
+        self.check_width(source, args, kwargs)
         if getattr(function, "__is_stateful_transform__", False):
             return function(*args, _state=self.states.setdefault(source, {}), **kwargs)
         if hasattr(function, "__patsy_stateful_transform__"):
@@ -128,6 +126,13 @@ class Scope:
         if np.isscalar(value):
             self.states[source] = value
         return value
+
+    @staticmethod
+    def check_width(source: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Refuse a spline or polynomial of too many columns before it is built."""
+        if source.startswith(_BASES):
+            for size in (*args[1:2], kwargs.get("df"), kwargs.get("degree")):
+                check_terms(source, size if isinstance(size, int) else 0)
 
     @staticmethod
     def number(value: Any) -> Any:

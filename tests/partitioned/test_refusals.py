@@ -71,6 +71,7 @@ def from_first(values, _state=None):
         "pd.cut(x, 4)",
         "lag(x)",
         "x.rank()",
+        "x.apply('rank')",
         "np.cumsum(x)",
         "np.add.accumulate(x)",
         "I(x / len(x))",
@@ -117,6 +118,7 @@ def late(data, name, value):
         (lambda data: data, "doze"),
         (lambda data: data, "unknown(x)"),
         (lambda data: data, "C(x)"),
+        (lambda data: data, "poly(x, 5000)"),
     ],
 )
 def test_the_error_is_the_one_in_memory(data, cut, spoil, term):

@@ -47,7 +47,7 @@ class _Histogram:
 
 
 def quantiles(shares: Floats, low: float = -np.inf, high: float = np.inf) -> Learner[Floats | None]:
-    """What `numpy.quantile` gives for the values from ``low`` to ``high``; None if there is none."""
+    """`numpy.quantile` of the values from ``low`` to ``high``; None if there are none."""
     count = partial(_count, low=low, high=high)
     shift = _SHIFTS[0]
     histogram = yield partial(count, shift=shift)

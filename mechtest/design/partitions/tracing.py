@@ -30,10 +30,10 @@ from mechtest.errors import FormulaError, MechtestError
 # Every argument of these is one value, or one for each row.
 _FUNCTIONS = {np.clip, np.round, np.where, np.isclose, np.nan_to_num, np.select, np.column_stack}
 _METHODS = {"abs", "add", "sub", "mul", "div", "pow", "eq", "ne", "lt", "le", "gt", "ge", "clip"}
-_METHODS |= {"round", "between", "where", "mask", "fillna", "isna", "notna", "to_numpy", "copy"}
+_METHODS |= {"round", "between", "where", "mask", "isna", "notna", "to_numpy", "copy"}
 # These look each row up in their other arguments, which must be the same for all rows.
 _LOOKUP_FUNCTIONS = {np.isin, np.digitize, np.interp}
-_LOOKUP_METHODS = {"isin", "map", "apply", "astype"}
+_LOOKUP_METHODS = {"isin", "map", "astype"}
 _TEXT_METHODS = {"lower", "upper", "title", "casefold", "strip", "lstrip", "rstrip", "len", "slice"}
 _TEXT_METHODS |= {"contains", "startswith", "endswith", "match", "fullmatch", "replace", "zfill"}
 _DATE_PARTS = {
@@ -88,6 +88,9 @@ class Rows(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name in STATISTICS:
             return _Statistic(name, self)
+        if name in ("apply", "fillna"):
+            # With other arguments these look across rows: apply("rank"), fillna(method="ffill").
+            return _apply if name == "apply" else lambda value: _elementwise(value)
         if name in _METHODS or name in _LOOKUP_METHODS:
             return _elementwise if name in _METHODS else _lookup
         if name in ("values", "str", "dt"):
@@ -131,6 +134,10 @@ def _lookup(*args: Any, **kwargs: Any) -> Rows:
     return Rows()
 
 
+def _apply(function: Any) -> Rows:
+    return _lookup(function) if callable(function) else _refuse()
+
+
 def _has_rows(value: Any) -> bool:
     """Whether a value is made from a column, or is a function that has one in reach."""
     inner: Iterable[Any] = ()
@@ -162,6 +169,7 @@ class _Tracer(Scope):
         return Rows(is_arithmetic=True, is_column=True)
 
     def call(self, source: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.check_width(source, args, kwargs)
         node = parse_expression(source).body
         assert isinstance(node, ast.Call)
         if isinstance(function, _Statistic) and isinstance(node.func, ast.Attribute):

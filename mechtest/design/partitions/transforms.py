@@ -50,7 +50,7 @@ def _standardize(center: Any = True, rescale: Any = True, ddof: float = 0) -> Le
 
 
 def _patsy_standardize(center: Any = True, rescale: Any = True, ddof: float = 0) -> Learner[Learnt]:
-    """Unlike formulaic, patsy divides by the deviation about the mean even if it does not centre."""
+    """Unlike formulaic, patsy scales by the deviation about the mean even without centring."""
     extent = yield Extent.of
     scale = extent.deviation(ddof) if rescale else 1.0
     return Learnt(partial(_shifted, center=extent.mean if center else 0.0, scale=scale))
