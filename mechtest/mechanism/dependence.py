@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mechtest.arrays import Floats
+from mechtest.glm.linalg import transpose
+from mechtest.glm.linalg import power
 from mechtest.mechanism.between import Scores
 from mechtest.resampling import PermutedProducts, min_p, tail_share
 
 STATISTICS = ("omnibus", "directed")
+_LEVEL_RIDGE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +69,18 @@ class Dependence:
         along = np.tensordot(self.directions, products, axes=2)
         return np.array([omnibus, np.einsum("lb,lb->b", along, along)])
 
+    @property
+    def direction_covariance(self) -> Floats:
+        """The covariance, over all permutations, of the directions' products with U."""
+        x, r = self.treatment, self.outcome - self.outcome.mean(axis=0)
+        left, right = r.T @ r @ self.directions, self.directions @ (x.T @ x)
+        return left.reshape(len(left), -1) @ right.reshape(len(left), -1).T / (len(x) - 1)
+
     def permutation_means(self) -> Floats:
         """The mean of each statistic over all permutations."""
-        x, r = self.treatment, self.outcome - self.outcome.mean(axis=0)
-        among_x, among_r = x.T @ x, r.T @ r
-        omnibus = np.trace(among_x) * (among_r.diagonal() @ self.outcome_weights**2)
-        directed = np.vdot(among_r @ self.directions, self.directions @ among_x)
-        return np.maximum(np.array([omnibus, directed]) / (len(x) - 1), 1e-300)
+        spread = self.outcome.var(axis=0, ddof=1) @ self.outcome_weights**2
+        omnibus = np.vdot(self.treatment, self.treatment) * spread
+        return np.maximum([omnibus, np.trace(self.direction_covariance)], 1e-300)
 
     def null_products(self, rng: np.random.Generator, grid: PermutedProducts) -> Iterator[Floats]:
         """Batches of U under the null hypothesis.
@@ -121,7 +129,7 @@ def match(
     directions = np.zeros((len(treatments), len(overlap), len(treatments), overlap.shape[1]))
     for level, side in enumerate(treatments):
         directions[level, :, level] = outcome.rotation @ overlap @ side.unrotation
-    return Dependence(
+    test = Dependence(
         weighted - weighted.mean(axis=0),
         outcome.values,
         outcome.weights,
@@ -129,3 +137,16 @@ def match(
         curve_error,
         sampling,
     )
+    return test if len(treatments) == 1 else replace(test, directions=_decorrelated(test))
+
+
+def _decorrelated(test: Dependence) -> Floats:
+    """Directions that give each level of the treatment an equal and separate vote.
+
+    The levels' patterns nearly add up to zero, and the ridge keeps what is left of their sum,
+    which is noise, from being blown up.
+    """
+    covariance = test.direction_covariance
+    scale = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
+    correlation = covariance / np.outer(scale, scale) + _LEVEL_RIDGE * np.eye(len(scale))
+    return np.tensordot(power(correlation, -0.5)[0] / scale, test.directions, axes=1)
