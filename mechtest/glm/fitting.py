@@ -15,27 +15,41 @@ _MAX_STEPS = 100
 _MAX_OUTER = 2**23  # numbers in the table of each row's products of columns
 
 
-class Scoring:
-    """Fisher scoring on one design with orthonormal columns, for many weightings at once."""
+class WeightedGrams:
+    """The cross-products of one table, (rows, columns), under many sets of row weights."""
 
-    def __init__(self, basis: Floats, response: Floats, family: Family, offset: Floats | None):
-        self.basis, self.response, self.family, self.offset = basis, response, family, offset
+    def __init__(self, table: Floats) -> None:
+        self.table = table
 
     @cached_property
     def _outer(self) -> tuple[Floats, Ints]:
         """Each row's products of pairs of columns, and where each pair is in a square matrix."""
-        left, right = np.triu_indices(self.basis.shape[1])
-        place = np.empty((self.basis.shape[1],) * 2, dtype=int)
+        left, right = np.triu_indices(self.table.shape[1])
+        place = np.empty((self.table.shape[1],) * 2, dtype=int)
         place[left, right] = place[right, left] = np.arange(len(left))
-        columns = self.basis.T
-        return columns[left] * columns[right], place
+        return self.table.T[left] * self.table.T[right], place
 
-    def _grams(self, weights: Floats) -> Floats:
-        if len(weights) > 1 and self.basis.size * self.basis.shape[1] <= _MAX_OUTER:
+    def __call__(self, weights: Floats) -> Floats:
+        """Shape (columns, columns, weightings), from weights of shape (weightings, rows)."""
+        if len(weights) > 1 and self.table.size * self.table.shape[1] <= _MAX_OUTER:
             outer, place = self._outer
             return (outer @ weights.T)[place]
-        rooted = (self.basis.T * np.sqrt(row) for row in weights)
+        rooted = (self.table.T * np.sqrt(row) for row in weights)
         return np.stack([columns @ columns.T for columns in rooted], axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """Fisher scoring on one design with orthonormal columns, for many weightings at once."""
+
+    basis: Floats
+    response: Floats
+    family: Family
+    offset: Floats | None
+
+    @cached_property
+    def _grams(self) -> WeightedGrams:
+        return WeightedGrams(self.basis)
 
     def predictor(self, coefficients: Floats) -> Floats:
         linear = coefficients @ self.basis.T
@@ -108,7 +122,8 @@ class Scoring:
         grams = self._grams(weights)
         identity = np.broadcast_to(np.eye(len(grams))[..., None], grams.shape)
         inverses = solve_in_order(grams, identity, floor)[0].transpose(2, 0, 1)
-        leverage = weights * np.einsum("mij,ij->mi", self.basis @ inverses, self.basis)
+        spread = np.einsum("mij,ij->mi", self.basis @ inverses, self.basis)
+        leverage = np.clip(weights * spread, 0, 1)
         up, down = (self.family.working(predictor + h, self.response)[0] for h in (1e-4, -1e-4))
         # Counting each leverage as that much of a row keeps the steps from overshooting.
         inflated = weights * (1 + leverage / np.where(counts > 0, counts, 1))

@@ -68,7 +68,9 @@ class Predictor:
                 predictor = self.family.step_towards(predictor, target + offset)
         response = self.family.responses(model.response, rows)[self.level]
         weights, scores = self.family.working(predictor, response)
-        return weights, predictor - offset + scores / weights
+        working = predictor - offset + scores / weights
+        # Under a log link a risk near 1 has unbounded weight, and would outvote every other row.
+        return np.minimum(weights, 100) if self.family.is_binomial else weights, working
 
 
 def linear_predictors(coefficients: Sequence[Floats], columns: Floats, parts: Segments) -> Floats:

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mechtest.arrays import Floats
-from mechtest.glm.linalg import transpose
-from mechtest.glm.linalg import power
+from mechtest.glm.linalg import power, transpose
 from mechtest.mechanism.between import Scores
 from mechtest.resampling import PermutedProducts, min_p, tail_share
 
@@ -72,15 +71,16 @@ class Dependence:
     @property
     def direction_covariance(self) -> Floats:
         """The covariance, over all permutations, of the directions' products with U."""
-        x, r = self.treatment, self.outcome - self.outcome.mean(axis=0)
-        left, right = r.T @ r @ self.directions, self.directions @ (x.T @ x)
-        return left.reshape(len(left), -1) @ right.reshape(len(left), -1).T / (len(x) - 1)
+        x, r = self.treatment, self.outcome - self.outcome.mean(axis=-2, keepdims=True)
+        among_x, among_r = ((transpose(each) @ each)[..., None, :, :] for each in (x, r))
+        left, right = among_r @ self.directions, self.directions @ among_x
+        return np.einsum("...lij,...kij->...lk", left, right) / (x.shape[-2] - 1)
 
     def permutation_means(self) -> Floats:
-        """The mean of each statistic over all permutations."""
-        spread = self.outcome.var(axis=0, ddof=1) @ self.outcome_weights**2
-        omnibus = np.vdot(self.treatment, self.treatment) * spread
-        return np.maximum([omnibus, np.trace(self.direction_covariance)], 1e-300)
+        """The mean of each statistic over all permutations; for a stack of studies, of each one."""
+        spread = self.outcome.var(axis=-2, ddof=1) @ self.outcome_weights**2
+        omnibus = np.einsum("...si,...si->...", self.treatment, self.treatment) * spread
+        return np.maximum([omnibus, np.einsum("...ll->...", self.direction_covariance)], 1e-300)
 
     def null_products(self, rng: np.random.Generator, grid: PermutedProducts) -> Iterator[Floats]:
         """Batches of U under the null hypothesis.

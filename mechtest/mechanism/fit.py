@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+import numpy as np
 from narwhals.dependencies import is_dask_dataframe
 
 from mechtest.arrays import Seed
 from mechtest.design import EngineName, Study, build_study, caller_context
-from mechtest.errors import OptionError, check_choice
+from mechtest.errors import DataError, OptionError, check_choice
 from mechtest.glm.families import Family, FamilyLike, choose_family
 from mechtest.mechanism.kernel import kernel
 from mechtest.mechanism.methods import Options, adaptive, published
@@ -155,7 +156,13 @@ def fit(
 def fit_study(study: Study, **given: Any) -> MechanismResult:
     """The part of `fit` that comes after the rows and formulas have become arrays."""
     options = check_options(study, **given)
-    return METHODS[options.method][0](study, options)
+    try:
+        return METHODS[options.method][0](study, options)
+    except np.linalg.LinAlgError as error:
+        raise DataError(
+            "The environments hold too little information to fit these models. Use fewer terms, "
+            "larger environments, or the default families."
+        ) from error
 
 
 def check_options(

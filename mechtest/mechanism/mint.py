@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from mechtest.arrays import Floats
 from mechtest.design.study import Study
-from mechtest.glm.fitting import GlmFit
+from mechtest.glm.fitting import GlmFit, WeightedGrams
+from mechtest.glm.linalg import RANK_TOLERANCE, solve_in_order
 from mechtest.mechanism.dependence import Verdict, judge
 from mechtest.report.progress import track
 from mechtest.resampling import bootstrap_counts, permutations
@@ -30,12 +32,40 @@ def bootstrap_params(
     """One environment's models refitted on the same resamples, side by side in each row."""
     n_rows = len(fits[0].predictor)
     step = max(_COUNTS // n_rows, 128 if n_rows < 2**16 else 1)
-    batches = []
+    linear = [fit for fit in fits if fit.scoring.family.is_linear]
+    table, places = _shared_columns(linear, n_rows)
+    cross_products = WeightedGrams(table)
+    # Each Scoring is made afresh, so that its table of products is freed with it.
+    scorings = {fit: replace(fit.scoring) for fit in fits if fit not in linear}
+    grams, batches = [], []
     for first in range(0, n_draws, step):
         counts = bootstrap_counts(rng, min(step, n_draws - first), n_rows, freq_weights)
-        refits = [fit.scoring.fit(counts, fit.coefficients)[0] @ fit.to_params.T for fit in fits]
-        batches.append(np.hstack(refits))
-    return np.vstack(batches)
+        grams.append(cross_products(counts))
+        batches.append(
+            {f: scoring.fit(counts, f.coefficients)[0] for f, scoring in scorings.items()}
+        )
+    refits = {fit: np.vstack([batch[fit] for batch in batches]) for fit in scorings}
+    shared = np.concatenate(grams, axis=-1)
+    for fit, place in zip(linear, places, strict=True):
+        own = place.T @ np.tensordot(place[:, :-1], shared, axes=(0, 0))
+        change, _ = solve_in_order(own[:, :-1], own[:, -1:], RANK_TOLERANCE)
+        refits[fit] = fit.coefficients + change[:, 0].T
+    return np.hstack([refits[fit] @ fit.to_params.T for fit in fits])
+
+
+def _shared_columns(fits: Sequence[GlmFit], n_rows: int) -> tuple[Floats, list[Floats]]:
+    """Orthonormal columns that span some least-squares fits, and each [design, residual] in them.
+
+    The two models have most columns in common, so one set of cross-products serves both.
+    """
+    if not fits:
+        return np.zeros((n_rows, 0)), []
+    parts = [np.column_stack([fit.scoring.basis, fit.scores]) for fit in fits]
+    joined = np.hstack(parts)
+    joined /= np.maximum(np.linalg.norm(joined, axis=0), 1e-300)
+    vectors, lengths, _ = np.linalg.svd(joined, full_matrices=False)
+    table = vectors[:, lengths > 1e-11]
+    return table, [table.T @ part for part in parts]
 
 
 def mint(

@@ -28,12 +28,12 @@ def bootstrap_counts(
     if freq_weights is not None:
         total = freq_weights.sum()
         return rng.multinomial(round(total), freq_weights / total, n_draws).astype(float)
-    counts = np.empty((n_draws, n))
+    counts = np.zeros((n_draws, n))
     step = max(1, _PICKS // n)
     starts = np.repeat(np.arange(min(step, n_draws)) * n, n)
     for first in range(0, n_draws, step):
         block = counts[first : first + step].reshape(-1)
         picks = rng.integers(n, size=block.size)
         picks += starts[: block.size]
-        block[:] = np.bincount(picks, minlength=block.size)
+        np.add.at(block, picks, 1.0)
     return counts
