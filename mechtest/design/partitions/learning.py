@@ -211,7 +211,7 @@ class _Survey(Factors):
         if isinstance(value, Basis):
             if len(value.columns) != 1:
                 return None
-            value = Column(factor.label, "number", *value.columns.values())
+            value = Column(factor.label, "number", next(iter(value.columns.values())))
         if isinstance(value, Category):
             # C() says that the labels are meant, even if they look like numbers.
             column = replace(value.column, kind="category")

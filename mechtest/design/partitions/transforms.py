@@ -98,7 +98,9 @@ def _bounds(lower: float | None, upper: float | None) -> Learner[dict[str, Any]]
 def _inner_knots(count: int, *within: float) -> Learner[list[float]]:
     if count < 0:
         raise ValueError("df is too small for this spline")
-    knots = (yield from quantiles(np.linspace(0, 1, count + 2)[1:-1], *within)) if count else []
+    if not count:
+        return []
+    knots = yield from quantiles(np.linspace(0, 1, count + 2)[1:-1], *within)
     if knots is None:
         raise ValueError("no value lies between lower_bound and upper_bound")
     return list(knots)
@@ -117,7 +119,8 @@ def _bs(
     if df and knots is None:
         trimmed = others.get("extrapolation") in ("clip", "na", "zero")
         within = bounds.values() if trimmed else ()
-        df, knots = None, (yield from _inner_knots(df - degree - include_intercept, *within))
+        knots = yield from _inner_knots(df - degree - include_intercept, *within)
+        df = None
     shape = {"df": df, "knots": knots, "degree": degree, "include_intercept": include_intercept}
     return Learnt(partial(_spelt_out, **shape, **bounds, **others))
 
