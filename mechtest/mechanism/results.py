@@ -276,9 +276,13 @@ class MechanismResult(TestResult, Interpretable):
             This result, which has been changed in place.
         """
         setting, fits, withheld = self._shareable()
-        self._findings.settle(setting, withheld)
-        kept = {"_setting": setting, "_fits": fits, "_variation": self._variation}
-        self.__dict__.update(kept, _evidence=None)
+        self.__dict__.update(
+            _findings=self._findings.settled(setting, withheld),
+            _variation=self._variation,
+            _setting=setting,
+            _fits=fits,
+            _evidence=None,
+        )
         return self
 
     def _shareable(self) -> tuple[Setting, tuple[PlainFits, PlainFits], Bools]:

@@ -118,9 +118,10 @@ def _bias(result: MechanismResult) -> list[Block]:
 
 def _pairs(result: MechanismResult) -> list[Block]:
     pairs = result._findings.pairs()
+    strongest = pairs.dropna().head(_MOST_PAIRS)
     rows = [
-        [treatment, outcome, f"{correlation:.2f}", pvalue(p)]
-        for treatment, outcome, correlation, _, p in pairs.head(_MOST_PAIRS).itertuples(index=False)
+        [treatment, outcome, f"{correlation:z.2f}", pvalue(p)]
+        for treatment, outcome, correlation, _, p in strongest.itertuples(index=False)
     ]
     title = f"Which terms move together most? ({len(rows)} of {len(pairs):,} pairs; see .pairs)"
     return [Table(title, ["treatment term", "outcome term", "correlation", "adjusted p"], rows)]

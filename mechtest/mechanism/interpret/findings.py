@@ -90,7 +90,7 @@ class Findings:
     def pairs(self) -> pd.DataFrame:
         def make(evidence: Evidence) -> pd.DataFrame:
             draws = self._verdict.draws.shape[1]
-            found = compare_pairs(evidence, max(min(draws, _PAIR_DRAWS), draws // 5))
+            found = compare_pairs(evidence, self.points(), max(min(draws, _PAIR_DRAWS), draws // 5))
             correlation, z, pvalues = (each.ravel() for each in found)
             terms_a, terms_y = self._setting.treatment.columns, self._setting.outcome.columns
             columns = {
@@ -152,8 +152,10 @@ class Findings:
         what = "Environments cannot be left out in turn"
         return self._keep(("leave_one_out", quick), what, make)
 
-    def settle(self, setting: Setting, withheld: Bools) -> None:
-        """Work out all that can be kept without a row, and let the cross-products go."""
+    def settled(self, setting: Setting, withheld: Bools) -> Findings:
+        """All that can be kept without a row, and without the cross-products."""
+        left = Findings(None, setting, self._verdict, self._method, self._alpha)
+        left._kept, left._absent = self._kept, self._absent
         if self._evidence is not None:
             steps: list[Callable[[], object]] = [self.pairs, self.curves]
             steps += [partial(self.bias, rates, self._alpha) for rates in (False, True)]
@@ -161,8 +163,8 @@ class Findings:
             for step in steps:
                 with suppress(OptionError):
                     step()
-            self._kept["points"] = tuple(each.without(withheld) for each in self.points())
+            left._kept = self._kept | {"points": [each.without(withheld) for each in self.points()]}
             # A small environment's precision is its rows' covariates, in other coordinates.
-            self._kept.pop("design", None)
-            self._absent = "it needs what remove_data() has removed. Ask for it before that."
-        self._evidence, self._setting = None, setting
+            left._kept.pop("design", None)
+            left._absent = "it needs what remove_data() has removed. Ask for it before that."
+        return left

@@ -11,11 +11,14 @@ from scipy.linalg import block_diag
 from mechtest.arrays import Floats
 from mechtest.mechanism.dependence import Dependence
 from mechtest.mechanism.evidence import Evidence
-from mechtest.mechanism.interpret.terms import term_map
+from mechtest.mechanism.interpret.terms import Points, term_map
 from mechtest.report.progress import track
 from mechtest.resampling import PermutedProducts, tail_share
 
 _TINY = 1e-12  # beside sums of squares of 1
+# Σx²r² is pulled towards its mean by this many environments' worth. Among a handful, dividing by
+# it alone would leave little but the signs of the products.
+_PRIOR_ENVIRONMENTS = 8
 
 
 class _WithSquares(PermutedProducts):
@@ -30,55 +33,67 @@ class _WithSquares(PermutedProducts):
             yield products
 
 
-def compare_pairs(evidence: Evidence, n_resamples: int) -> tuple[Floats, Floats, Floats]:
+def compare_pairs(
+    evidence: Evidence, points: tuple[Points, Points], n_resamples: int
+) -> tuple[Floats, Floats, Floats]:
     """Each pair's correlation, z and max-T p-value, as (treatment terms, outcome terms)."""
-    test = _in_terms(evidence)
+    test = _in_terms(evidence, points)
     squares = (test.outcome**2).T @ test.treatment**2
-    observed = test.observed / np.sqrt(squares + _TINY**2)
+    observed = _studentise(test.observed, squares, len(test.outcome))
     # The draws are made twice, because with hundreds of terms they would not fit in memory.
     total, count = np.zeros(observed.shape), 0
-    for draws in _studentised(test, n_resamples):
+    for draws in _null_draws(test, n_resamples):
         total += np.einsum("ijb,ijb->ij", draws, draws)
         count += draws.shape[2]
     scale = np.sqrt((total + observed**2) / (count + 1)) + _TINY
     largest = [
         (np.abs(draws) / scale[..., None]).max(axis=(0, 1), initial=0.0)
-        for draws in _studentised(test, n_resamples)
+        for draws in _null_draws(test, n_resamples)
     ]
     z, null = (observed / scale).T, np.concatenate(largest)
     pvalues = np.array([tail_share(row, null) for row in np.abs(z)])
-    return np.clip(test.observed.T, -1, 1), z, pvalues
+    return np.where(squares > 0, np.clip(test.observed, -1, 1), np.nan).T, z, pvalues
 
 
-def _in_terms(evidence: Evidence) -> Dependence:
+def _in_terms(evidence: Evidence, points: tuple[Points, Points]) -> Dependence:
     """The test with a column for each term, whose squares sum to 1 over environments."""
     test = evidence.dependence
     map_a = block_diag(
         *(term_map(s) @ s.scores.unrotation / s.scores.weights for s in evidence.treatments)
     )
     map_y = term_map(evidence.outcome) @ evidence.outcome.scores.unrotation
-    tables = test.treatment, test.outcome - test.outcome.mean(axis=0)
-    map_a, map_y = (
-        # A term that only one environment can estimate has no spread, except by rounding.
-        each / np.hypot(np.linalg.norm(table @ each.T, axis=0), 1e-6 * _lengths(each))[:, None]
-        for table, each in zip(tables, (map_a, map_y), strict=True)
-    )
+    treatment, scale_a = _standardise(test.treatment @ map_a.T, points[0])
+    outcome, scale_y = _standardise(test.outcome @ map_y.T, points[1])
+    sampling = map_y @ np.broadcast_to(test.sampling, test.observed.shape) @ map_a.T
     return replace(
         test,
-        treatment=tables[0] @ map_a.T,
-        outcome=tables[1] @ map_y.T,
-        curve_error=map_y @ test.curve_error,
-        sampling=map_y @ np.broadcast_to(test.sampling, test.observed.shape) @ map_a.T,
+        treatment=treatment,
+        outcome=outcome,
+        curve_error=scale_y[..., None] * (map_y @ test.curve_error),
+        sampling=sampling * np.outer(scale_y.max(axis=0), scale_a.max(axis=0)),
     )
 
 
-def _lengths(rows: Floats) -> Floats:
-    return np.asarray(np.linalg.norm(rows, axis=1))
+def _standardise(scores: Floats, points: Points) -> tuple[Floats, Floats]:
+    """The scores, centred and scaled, and the factor that each was multiplied by.
+
+    An environment that cannot estimate a term gets zero: its score only echoes other terms.
+    """
+    known = np.isfinite(points.estimates)
+    known &= known.sum(axis=0) > 1
+    centred = scores - (scores * known).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+    scale = known / np.maximum(np.linalg.norm(centred * known, axis=0), 1e-100)
+    return centred * scale, scale
 
 
-def _studentised(test: Dependence, n_resamples: int) -> Iterator[Floats]:
-    """Null products over their own √Σx²r², without which a rare level gives false findings."""
+def _null_draws(test: Dependence, n_resamples: int) -> Iterator[Floats]:
+    """Batches of null products, each over its own √Σx²r²."""
     rng = np.random.default_rng(0)
     grid = _WithSquares(rng, len(test.outcome), n_resamples)
     for products in track(test.null_products(rng, grid), label="Pairs"):
-        yield products / np.sqrt(grid.squares + _TINY**2)
+        yield _studentise(products, grid.squares, len(test.outcome))
+
+
+def _studentise(products: Floats, squares: Floats, n_envs: int) -> Floats:
+    """Without this, a level that most environments lack gives false findings."""
+    return products / np.sqrt(squares + _PRIOR_ENVIRONMENTS / n_envs**2)

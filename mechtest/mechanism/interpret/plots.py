@@ -44,8 +44,8 @@ def _position(term: object, terms: Sequence[str], model: str) -> int:
     return terms.index(term)
 
 
-def _title(ax: Axes, text: str) -> None:
-    ax.set_title(plain(text, 70), fontsize="medium")
+def _title(ax: Axes, *lines: str) -> None:
+    ax.set_title("\n".join(plain(line, 66) for line in lines), fontsize="medium")
 
 
 def _coefficients(
@@ -70,11 +70,11 @@ def _coefficients(
 
     ax = axes(ax, size=(6.4, 5.2))
     faint = float(np.clip(4 / count**0.5, 0.08, 1))
-    bars = {"fmt": "none", "ecolor": GREY, "elinewidth": 0.4 + 0.6 * faint, "alpha": 0.6 * faint}
-    ax.errorbar(*values, xerr=errors[0], yerr=errors[1], zorder=1, **bars)
+    (x, y), (across, up) = values, errors
+    ax.errorbar(x, y, up, across, "none", ecolor=GREY, elinewidth=0.4 + faint / 2, alpha=faint / 2)
     typical = np.maximum(np.median(errors, axis=1, keepdims=True), 1e-300)
     precision = np.clip(1 / np.maximum((errors / typical).prod(axis=0), 1e-9), 0.15, 4)
-    ax.scatter(*values, s=45 * faint * precision, color=BLUE, alpha=0.85, linewidths=0, zorder=2)
+    ax.scatter(x, y, s=45 * faint * precision, color=BLUE, alpha=0.85, linewidths=0, zorder=3)
     if count <= _MOST_NAMED:
         for label, point in zip(result._setting.environments.index[shown], values.T, strict=True):
             ax.annotate(plain(label, 24), point, (5, 5), textcoords="offset points", fontsize=8)
@@ -83,16 +83,16 @@ def _coefficients(
     outside = int(((values < limits[:, :1]) | (values > limits[:, 1:])).any(axis=0).sum())
 
     centred = "pvalue" in pairs and result.method != "estimates"
-    for label, model, term in zip((ax.set_xlabel, ax.set_ylabel), models, chosen, strict=True):
+    for axis, model, term in zip((ax.xaxis, ax.yaxis), models, chosen, strict=True):
         is_level = centred and term.rpartition(": ")[2] == "Intercept"
         what = f"{term}, at the average row," if is_level else f"Coefficient of {term}"
-        label(plain(f"{what} in the model of {model.response}", 60))
+        axis.set_label_text(plain(f"{what} in the model of {model.response}", 54))
     row = pairs[(pairs.iloc[:, 0] == chosen[0]) & (pairs.iloc[:, 1] == chosen[1])].iloc[0]
-    title = f"Correlation {row['correlation']:.2f} across {result._setting.env_name}"
+    title = f"Correlation {row['correlation']:z.2f}"
     title += f", adjusted {stated(row['pvalue'])}" if "pvalue" in pairs else ""
     title += f" (strongest of {len(pairs):,} pairs)" if pair is None else ""
-    title += ". Bars: one standard error"
-    _title(ax, title + (f"; {outside} imprecise not shown" if outside else ""))
+    key = f"A point for each {result._setting.env_name}, ± one standard error"
+    _title(ax, title, key + (f"; {outside} out of view" if outside else ""))
     return ax
 
 
@@ -130,9 +130,8 @@ def _null(result: MechanismResult, ax: Axes | None, test: str | None = None) -> 
     ax.margins(y=0.25)
     ax.set(xlabel=f"{name.capitalize()} statistic", ylabel="Null draws", xlim=(0, None))
     ax.legend(loc="upper center", framealpha=0.9)
-    setting = result._setting
-    about = f"{setting.treatment.response} and {setting.outcome.response} across {setting.env_name}"
-    _title(ax, f"Models of {about}: overall {stated(result.pvalue)}")
+    about = f"{result._setting.treatment.response} and {result._setting.outcome.response}"
+    _title(ax, f"Do the models of {about} move together? Overall {stated(result.pvalue)}")
     return ax
 
 
@@ -167,9 +166,9 @@ def _forest(
         ylabel=setting.env_name,
     )
     title = f"Each environment's own fit, with its {100 * (1 - result.alpha):.4g}% interval"
-    title += ". Dashed: the mean" + (". Diamonds: Firth fits" if table["firth"].any() else "")
+    key = "Dashed: the mean" + ("; diamonds: Firth fits" if table["firth"].any() else "")
     lacking = len(setting.environments) - len(table)
-    _title(ax, title + (f". No estimate in {lacking:,}" if lacking else ""))
+    _title(ax, title, key + (f"; no estimate in {lacking:,}" if lacking else ""))
     return ax
 
 
@@ -185,15 +184,15 @@ def _pairs(result: MechanismResult, ax: Axes | None) -> Axes:
     size = np.clip([3.8 + 0.55 * len(columns), 2.8 + 0.4 * len(rows)], [6.4, 3.6], 10)
     ax = axes(ax, size=(size[0], size[1]))
     image = ax.imshow(correlation, cmap=DIVERGING, vmin=-1, vmax=1, aspect="auto")
-    ax.figure.colorbar(image, ax=ax, label=plain(f"Correlation across {setting.env_name}", 40))
+    ax.figure.colorbar(image, ax=ax, label="Correlation across environments")
     has_room = max(correlation.shape) <= _MOST_NAMED
     for (row, column), value in np.ndenumerate(correlation):
-        text = (f"{value:.2f}" if has_room else "") + (
+        text = (f"{value:z.2f}".replace("nan", "-") if has_room else "") + (
             "*" if p[row, column] <= result.alpha else ""
         )
         colour = "white" if abs(value) > 0.6 else "black"
         ax.text(column, row, text, ha="center", va="center", color=colour, fontsize=9)
-    slanted = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+    slanted: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(columns)), [plain(term, 30) for term in columns], **slanted)
     ax.set_yticks(range(len(rows)), [plain(term, 30) for term in rows])
     ax.set_xlabel(plain(f"Terms in the model of {setting.treatment.response}", 50))
@@ -205,11 +204,11 @@ def _pairs(result: MechanismResult, ax: Axes | None) -> Axes:
 
 def _leave_one_out(result: MechanismResult, ax: Axes | None) -> Axes:
     table = result.leave_one_out().sort_values("pvalue", ascending=False, kind="stable")
-    title = "The test without each environment in turn"
+    title = ["The test without each environment in turn"]
     if len(table) > _MOST_ROWS:
         # Without a rejection, the environments that hold one back matter as much.
         lowest = 5 if result.falsified else _MOST_ROWS // 2
-        title += f": the {_MOST_ROWS - lowest} highest and {lowest} lowest of {len(table):,}"
+        title.append(f"The {_MOST_ROWS - lowest} highest and {lowest} lowest of {len(table):,}")
         table = pd.concat([table.head(_MOST_ROWS - lowest), table.tail(lowest)])
     ax = axes(ax, size=(6.4, max(2.2 + 0.18 * len(table), 3.4)))
     rows, same = np.arange(len(table)), (table["falsified"] == result.falsified).to_numpy()
@@ -225,7 +224,7 @@ def _leave_one_out(result: MechanismResult, ax: Axes | None) -> Axes:
     ax.set_yticks(rows, [plain(label, 40) for label in table.index], fontsize=9)
     ax.set(xlabel="p-value", ylabel=plain(f"{result._setting.env_name} left out", 40))
     ax.legend(loc="best", fontsize=9)
-    _title(ax, title)
+    _title(ax, *title)
     return ax
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from mechtest.arrays import Floats, Ints
 from mechtest.errors import OptionError
 from mechtest.glm.linalg import apply, power, transpose
-from mechtest.mechanism.between import Between, Scores, fit_between, pool, score
+from mechtest.mechanism.between import PRIOR_ENVIRONMENTS, Between, Scores, fit_between, pool, score
 from mechtest.mechanism.dependence import Dependence, match
 from mechtest.mechanism.evidence import Evidence
 from mechtest.mechanism.interpret.calibration import least_pvalue, shared_pvalues
@@ -28,6 +28,7 @@ from mechtest.resampling import permutations
 N_STUDIES = 1000
 LEAST_ALPHA = 0.001
 _NULL_TAIL = 200  # null draws that are to lie beyond the critical value
+_COST_PER_TERM = 3  # matched to simulated studies of 8 to 80 environments and 5 to 11 terms
 _BATCH = 2**21  # numbers in one batch of studies
 
 
@@ -78,7 +79,7 @@ class Design:
         # Left in, the study's own confounding would make this "observed power".
         moved = (treatment.between.shrunken - treatment.between.mean) @ shift.T
         centred = outcome.between.centre(moved[..., None])[..., 0]
-        size = np.vdot(centred, apply(outcome.between.weights, centred))
+        size = float(np.vdot(centred, apply(outcome.between.weights, centred)))
         slope = np.vdot(centred, outcome.between.pulls) / max(size, 1e-300)
         cleared = fit_between(outcome.estimates - slope * moved, outcome.precision)
         return cls(
@@ -91,6 +92,16 @@ class Design:
     @property
     def n_envs(self) -> int:
         return len(self.outcome.precision)
+
+    @property
+    def _efficiency(self) -> float:
+        """The share of a bias that the test acts on.
+
+        Simulated studies are scored with a known Ω, and a real one with an estimate. Its error
+        grows with the terms, and shrinks with many environments or, through the prior, few.
+        """
+        error = self.n_envs / (self.n_envs + PRIOR_ENVIRONMENTS) ** 2
+        return (1 + _COST_PER_TERM * len(self.overlap) * error) ** -0.5
 
     def resized(self, n_envs: int) -> Design:
         """The design with so many environments, evenly taken from these in order of precision."""
@@ -108,6 +119,7 @@ class Design:
         """The share of simulated studies that the test rejects, at each bias."""
         if least_pvalue(self.n_envs) > alpha:
             return np.zeros(len(biases))
+        biases = np.abs(biases) * self._efficiency
         fit_a, scores_a = self.treatment.scoring()
         true_shift = self.shift @ self.treatment.spread
         scorings = [self.outcome.scoring(b**2 * true_shift @ true_shift.T) for b in biases]
@@ -118,7 +130,7 @@ class Design:
             weighted = values_a - values_a.mean(axis=0)
             moved = self.shift @ true_a
             for batches, bias, (fit, scores) in zip(found, biases, scorings, strict=True):
-                values = scores.loadings @ fit.centre(drawn_y - abs(bias) * moved)
+                values = scores.loadings @ fit.centre(drawn_y - bias * moved)
                 test = match([scores_a], scores, self.overlap, np.zeros(0), 0.0)
                 batches.append(_statistics(test, weighted, values, orders))
         rates = []
@@ -170,8 +182,7 @@ def _statistics(test: Dependence, treatment: Floats, outcome: Floats, orders: In
     Each is divided by its permutation mean, so that all studies share one null distribution.
     """
     x, r = (np.ascontiguousarray(each.transpose(2, 0, 1)) for each in (treatment, outcome))
-    studies = (replace(test, treatment=a, outcome=y) for a, y in zip(x, r, strict=True))
-    means = np.array([study.permutation_means() for study in studies]).T
+    means = replace(test, treatment=x, outcome=r).permutation_means()
     own = np.arange(len(x))[:, None]
     matched = chain([x], (x[own, order] for order in orders))
     products = ((transpose(r) @ each).transpose(1, 2, 0) for each in matched)

@@ -62,14 +62,14 @@ def check_curves(
     disagreement = own[..., -1] - own_information @ (power(information, -1, floor)[0] @ score)
 
     def test(variables: tuple[str, ...], basis: Floats) -> Curve:
-        inverse, rank = power(basis.T @ information @ basis, -1, floor)
+        unroot, rank = power(basis.T @ information @ basis, -0.5, floor)
+        white = basis @ unroot
         # Where the noise differs from row to row the score varies more than the model says, and
-        # so do the environments' own scores about their common fit.
-        apart = disagreement @ basis
-        shares = inverse @ (basis.T @ own_information @ basis)
-        expected = rank - np.einsum("sij,sji->", shares, shares)
-        excess = np.vdot(apart @ inverse, apart) / expected if expected > 0.05 * rank else 1.0
-        statistic = float(score @ basis @ inverse @ (score @ basis) / max(excess, 1.0))
+        # so do the environments' own scores about the others' fit. The larger variance is used.
+        others = 1.001 * np.eye(len(unroot)) - white.T @ own_information @ white
+        apart = np.linalg.solve(others, (disagreement @ white)[..., None])[..., 0]
+        variances, directions = np.linalg.eigh(apart.T @ apart)
+        statistic = float((score @ white @ directions) ** 2 @ (1 / np.maximum(variances, 1)))
         pvalue = min(float(chdtrc(rank, statistic)) * n_tests, 1.0) if rank else 1.0
         return Curve(variables, statistic, int(rank), pvalue)
 

@@ -15,7 +15,7 @@ from mechtest.mechanism.setting import Setting
 
 def variation_table(spreads: Sequence[Floats], setting: Setting) -> pd.DataFrame:
     """From the treatment's spread and the outcome's."""
-    mean, between, noise = np.maximum(np.hstack(spreads), [[-np.inf], [0], [0]])
+    mean, between, noise = np.maximum(np.hstack(spreads), np.array([[-np.inf], [0], [0]]))
     models = {"treatment": setting.treatment, "outcome": setting.outcome}
     index = pd.MultiIndex.from_tuples(
         [(name, term) for name, model in models.items() for term in model.columns],
