@@ -182,7 +182,8 @@ def _environment_notes(result: MechanismResult) -> list[str]:
     status = status[(status != OK) & ~status.str.startswith(LEFT_OUT)]
     if status.empty:
         return []
-    causes = [f"{cause} in {listing(labels.index, 3)}" for cause, labels in status.groupby(status)]
+    each = status.str.split("; ").explode()
+    causes = [f"{cause} in {listing(own.index, 3)}" for cause, own in each.groupby(each.to_numpy())]
     return [
         f"{len(status):,} of the environments cannot support a full fit of their own: "
         f"{'; '.join(causes)}. The test uses what each can tell. See .environments."

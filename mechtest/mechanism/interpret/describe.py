@@ -116,7 +116,7 @@ def _methods(result: MechanismResult) -> list[str]:
             fitted += ", using the formulas' variables and their Gaussian kernel features as terms"
         with suppress(OptionError):
             result._findings.curves()
-            fitted += ", with splines and pairwise products common to all environments added"
+            fitted += ", with curves and pairwise products common to all environments added"
         sentences.append(f"{fitted}.")
     else:
         sentences.append("Each supplied the estimates of its own treatment and outcome models.")

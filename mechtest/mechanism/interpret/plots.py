@@ -168,7 +168,7 @@ def _forest(
     title = f"Each environment's own fit, with its {100 * (1 - result.alpha):.4g}% interval"
     key = "Dashed: the mean" + ("; diamonds: Firth fits" if table["firth"].any() else "")
     lacking = len(setting.environments) - len(table)
-    _title(ax, title, key + (f"; no estimate in {lacking:,}" if lacking else ""))
+    _title(ax, title, key + (f"; {lacking:,} without an estimate" if lacking else ""))
     return ax
 
 

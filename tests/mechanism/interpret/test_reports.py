@@ -70,7 +70,7 @@ def test_the_paragraph_says_what_was_found(result, reported):
     assert "could not have rejected" in cohort(n_envs=3).fit().describe()
     assert "sampling weights (weight)" in cohort(n_envs=5, survey=True).fit().describe()
     published = cohort(n_envs=5).fit(method="mint", n_resamples=99).describe()
-    assert "bootstrap" in published and "splines" not in published + reported.describe()
+    assert "bootstrap" in published and "curves" not in published + reported.describe()
 
 
 def test_json_holds_the_findings(result, reported):
