@@ -1,0 +1,89 @@
+"""The plan: everything that fixes a study's columns, agreed before any site reads a row."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from mechtest.glm.flexible import MAX_COLUMNS, MAX_LEVELS
+from mechtest.sites.files import Document, Name, Number, Positive, digest
+
+
+def _level(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # Tools that rewrite JSON turn 1.0 into 1, which must be the same plan.
+    is_label = isinstance(value, str) and bool(value.strip())
+    if not (is_label or (isinstance(value, int | float) and abs(value) < 2**53)):
+        raise ValueError("a level must be a label, a finite number, true or false")
+    return value
+
+
+def _levels(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if len(set(values)) < len(values):
+        raise ValueError("a level is listed twice")
+    if len({isinstance(value, str) for value in values}) > 1:
+        raise ValueError("the levels must be all labels or all numbers")
+    return values
+
+
+FormulaText = Annotated[str, Field(strict=True, max_length=5000)]
+Levels = Annotated[
+    tuple[Annotated[Any, AfterValidator(_level)], ...],
+    Field(min_length=2, max_length=MAX_LEVELS),
+    AfterValidator(_levels),
+]
+FlexibleTerm = Annotated[tuple[Name, ...], Field(min_length=1, max_length=2)]
+
+
+class Plan(Document):
+    """What the sites have agreed to summarise. Make one with `plan`, and print it to review it.
+
+    Attributes
+    ----------
+    formula_a, formula_y, family_a, family_y : str
+        The two models.
+    exposure : str or None
+        The column of time at risk.
+    levels : dict
+        Each category's levels, the reference first.
+    scales : dict
+        Each number's rough centre and scale.
+    flexible : tuple
+        The flexible terms: one name for a variable's curve, and two for their product.
+    """
+
+    kind: ClassVar[str] = "plan"
+
+    formula_a: FormulaText
+    formula_y: FormulaText
+    family_a: Name
+    family_y: Name
+    exposure: Name | None
+    levels: Annotated[dict[Name, Levels], Field(max_length=500)]
+    scales: Annotated[dict[Name, tuple[Number, Positive]], Field(max_length=500)]
+    flexible: Annotated[tuple[FlexibleTerm, ...], Field(max_length=4 * MAX_COLUMNS)]
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if both := sorted(self.levels.keys() & self.scales.keys()):
+            raise ValueError(f"{both[0]!r} is in both levels and scales")
+        if self.exposure is not None and self.scales.get(self.exposure, (0,))[0] <= 0:
+            raise ValueError(f"the exposure {self.exposure!r} needs a positive centre in scales")
+        return self
+
+    @property
+    def fingerprint(self) -> str:
+        """Sixteen characters that change with any part of the plan. Summaries carry them."""
+        return digest(self.model_dump(mode="json"))
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.fingerprint}: {self.formula_a}; {self.formula_y}>"
+
+    def __str__(self) -> str:
+        from mechtest.sites.printing import plan_text
+
+        return plan_text(self)
