@@ -1,5 +1,8 @@
 """Test an observational study for hidden confounding."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from mechtest import simulate
 from mechtest.comparison import Comparison, compare
 from mechtest.conditional import HgicResult, TransportabilityResult, hgic, transportability
@@ -9,6 +12,9 @@ from mechtest.mechanism.fit import fit
 from mechtest.mechanism.models import from_models
 from mechtest.mechanism.results import MechanismResult
 from mechtest.trial import ExtrapolationResult, TrialResult, against_trial, extrapolate
+
+if TYPE_CHECKING:
+    from mechtest import sites
 
 __version__ = "0.1.0"
 
@@ -32,5 +38,13 @@ __all__ = [
     "from_models",
     "hgic",
     "simulate",
+    "sites",
     "transportability",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # Only a federated run needs pydantic, so `sites` is imported on first use.
+    if name == "sites":
+        return importlib.import_module("mechtest.sites")
+    raise AttributeError(f"module 'mechtest' has no attribute {name!r}")
