@@ -86,12 +86,12 @@ def test_the_intraclass_correlation_is_recovered(correlation):
         mechtest.fit(
             "a ~ x",
             "y ~ a + x",
-            clustered_rows(rng, 60, correlation),
+            clustered_rows(rng, 600, correlation),
             "env",
             cluster="clinic",
             n_resamples=1,
         )
-        for _ in range(30)
+        for _ in range(8)
     )
     found = [res._evidence.outcome.products.intraclass for res in fits]
-    assert np.mean(found) == pytest.approx(correlation, abs=0.03)
+    assert np.mean(found) == pytest.approx(correlation, abs=0.02)
