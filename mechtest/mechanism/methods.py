@@ -170,6 +170,8 @@ def published(study: Study, options: Options) -> MechanismResult:
     )
     notes = [*study.notes, *dropped_notes(coordinates)]
     table = setting.environments
+    # Cross-products lose half the digits, so each environment's own fit judges its rank.
+    table["status"] = table["status"].replace("some terms not estimable", OK)
     fits = _complete_fits(study, coordinates, options, np.flatnonzero(table["status"] == OK))
     left_out = np.isin(np.arange(study.n_envs), list(fits), invert=True)
     if len(fits) < 2:
