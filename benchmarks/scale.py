@@ -11,8 +11,10 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -24,8 +26,14 @@ from benchmarks.harness import duration, print_table, ratio
 SITES = 200
 FILE_ROWS = 500_000
 REGIONS = np.array(["east", "north", "south", "west"])
-TERMS = "center(age) + bs(bmi, df=4) + income + sex + region"
-FORMULAS = f"treated ~ {TERMS}", f"outcome ~ treated + {TERMS}"
+SHARED = "center(age) + income + sex + region"
+MODELS = {
+    "gaussian": (f"bmi ~ {SHARED}", f"outcome ~ bmi + treated + {SHARED}"),
+    "logit": (
+        f"treated ~ bs(bmi, df=4) + {SHARED}",
+        f"outcome ~ treated + bs(bmi, df=4) + {SHARED}",
+    ),
+}
 
 
 def write_file(path: Path, number: int) -> None:
@@ -57,70 +65,87 @@ def usage() -> tuple[float, float]:
     return used.ru_utime + used.ru_stime, used.ru_maxrss / 1000
 
 
-def fit(files: list[Path]) -> mechtest.MechanismResult:
-    return mechtest.fit(*FORMULAS, dd.read_parquet(files), "site", progress=False)
+@dataclass(frozen=True)
+class Bench:
+    client: Client
+    formulas: tuple[str, str]
+
+    def fit(self, data: object) -> float:
+        return mechtest.fit(*self.formulas, data, "site", progress=False).statistic
+
+    def timed(self, files: list[Path]) -> tuple[float, float, float, float]:
+        """The time on the clock, everyone's CPU time, a worker's peak memory, and the statistic."""
+        self.client.wait_for_workers(2, timeout=120)
+        self.fit(dd.read_parquet(files[:2]))  # The workers import their libraries.
+        before, own, start = self.client.run(usage), time.process_time(), time.perf_counter()
+        statistic = self.fit(dd.read_parquet(files))
+        clock, own = time.perf_counter() - start, time.process_time() - own
+        after = self.client.run(usage)
+        if after.keys() != before.keys():
+            raise RuntimeError("A worker was restarted, probably for passing its memory limit.")
+        cpu = own + sum(after[worker][0] - before[worker][0] for worker in after)
+        return clock, cpu, max(peak for _, peak in after.values()), statistic
+
+    def killed(self, files: list[Path], delay: float) -> float:
+        """The statistic, with one worker killed that many seconds into the fit."""
+        worker = next(iter(self.client.run(os.getpid).values()))
+        killer = threading.Timer(delay, os.kill, (worker, signal.SIGKILL))
+        killer.start()
+        statistic = self.fit(dd.read_parquet(files))
+        killer.cancel()
+        if worker in self.client.run(os.getpid).values():
+            raise RuntimeError("The fit ended before its worker was killed.")
+        return statistic
+
+    def rows(self, files: list[Path]) -> Iterator[list[str]]:
+        tenth = files[: len(files) // 10]
+        start, own = time.perf_counter(), time.process_time()
+        statistic = self.fit(pd.concat(map(pd.read_parquet, tenth), ignore_index=True))
+        clock, cpu = time.perf_counter() - start, time.process_time() - own
+        yield row(tenth, "pandas", clock, cpu, usage()[1], statistic)
+        small = self.timed(tenth)
+        yield row(tenth, "Dask", *small)
+        large = self.timed(files)
+        yield row(files, "Dask", *large)
+        yield ["Ratio", "", *(ratio(large[i] / small[i], most=12) for i in (0, 1)), "", ""]
+        statistic = self.killed(files, large[0] / 5)
+        yield [count(files), "Dask, a worker killed", "", "", "", f"{statistic:.12f}"]
 
 
-def measure(client: Client, files: list[Path]) -> tuple[float, float, float, float]:
-    """The statistic, the time on the clock, everyone's CPU time, and a worker's peak memory."""
-    before, own, start = client.run(usage), time.process_time(), time.perf_counter()
-    statistic = fit(files).statistic
-    clock, own = time.perf_counter() - start, time.process_time() - own
-    after = client.run(usage)
-    if after.keys() != before.keys():
-        raise RuntimeError("A worker was restarted, probably for passing its memory limit.")
-    cpu = own + sum(after[worker][0] - before[worker][0] for worker in after)
-    return statistic, clock, cpu, max(peak for _, peak in after.values())
+def count(files: list[Path]) -> str:
+    return f"{len(files) * FILE_ROWS:,}"
 
 
-def rows(client: Client, files: list[Path]) -> Iterator[list[str]]:
-    tenth = files[: len(files) // 10]
-    fit(files[:2])  # The workers import their libraries.
-    runs = []
-    for each in (tenth, files):
-        runs.append(measure(client, each))
-        statistic, clock, cpu, peak = runs[-1]
-        times = duration(clock), duration(cpu)
-        yield [f"{len(each) * FILE_ROWS:,} rows", *times, f"{peak:.0f} MB", f"{statistic:.12f}"]
-    small, large = runs
-    yield ["ratio", *(ratio(large[i] / small[i], most=12) for i in (1, 2)), "", ""]
-
-    worker = next(iter(client.run(os.getpid).values()))
-    killer = threading.Timer(large[1] / 3, os.kill, (worker, signal.SIGKILL))
-    killer.start()
-    start = time.perf_counter()
-    statistic = fit(files).statistic
-    clock = time.perf_counter() - start
-    killer.cancel()
-    if worker in client.run(os.getpid).values():
-        raise RuntimeError("The fit ended before its worker was killed.")
-    yield ["the same, a worker killed", duration(clock), "", "", f"{statistic:.12f}"]
-
-    start, own = time.perf_counter(), time.process_time()
-    data = pd.concat(map(pd.read_parquet, tenth), ignore_index=True)
-    statistic = mechtest.fit(*FORMULAS, data, "site", progress=False).statistic
-    times = duration(time.perf_counter() - start), duration(time.process_time() - own)
-    yield [f"{len(data):,} rows in pandas", *times, f"{usage()[1]:.0f} MB", f"{statistic:.12f}"]
+def row(
+    files: list[Path], run: str, clock: float, cpu: float, peak: float, statistic: float
+) -> list[str]:
+    times = duration(clock), duration(cpu)
+    return [count(files), run, *times, f"{peak:.0f} MB", f"{statistic:.12f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=MODELS, default="gaussian")
     parser.add_argument("--millions", type=int, default=50, help="rows; a multiple of 5")
-    n_files = parser.parse_args().millions * 1_000_000 // FILE_ROWS
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, f"{number:04}.parquet") for number in range(n_files)]
+    parser.add_argument("--folder", help="keep the files here, and use any that are there")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        numbers = range(given.millions * 1_000_000 // FILE_ROWS)
+        files = [Path(given.folder or temporary, f"{number:04}.parquet") for number in numbers]
         for number, path in enumerate(files):
-            write_file(path, number)
-        print(f"{n_files} files, {sum(path.stat().st_size for path in files) / 1e9:.1f} GB\n")
+            if not path.exists():
+                write_file(path, number)
         limits = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GB"}
         loopback = {"host": "127.0.0.1", "dashboard_address": None}
         # The scheduler serves a few plain HTTP routes even with no dashboard.
         scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
         with (
+            dask.config.set({"distributed.worker.profile.enabled": False}),
             LocalCluster(scheduler_kwargs=scheduler, **loopback, **limits) as cluster,
             Client(cluster) as client,
         ):
-            print_table(["Run", "Clock", "CPU", "Peak memory", "Statistic"], rows(client, files))
+            header = ["Rows", "Run", "Clock", "CPU", "Peak memory", "Statistic"]
+            print_table(header, Bench(client, MODELS[given.model]).rows(files))
 
 
 if __name__ == "__main__":

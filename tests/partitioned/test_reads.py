@@ -84,7 +84,8 @@ def test_what_reaches_the_client_does_not_grow_with_the_rows(data, monkeypatch):
 def test_dask_is_not_imported_for_rows_in_memory():
     code = (
         "import sys, mechtest; data = mechtest.simulate.cohort().data;"
-        "mechtest.fit('dose ~ age', 'sbp ~ dose + age', data, 'state'); sys.exit('dask' in sys.modules)"
+        "mechtest.fit('dose ~ age', 'sbp ~ dose + age', data, 'state');"
+        "sys.exit('dask' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
