@@ -19,6 +19,7 @@ _TINY = 1e-12  # beside sums of squares of 1
 # Σx²r² is pulled towards its mean by this many environments' worth. Among a handful, dividing by
 # it alone would leave little but the signs of the products.
 _PRIOR_ENVIRONMENTS = 8
+_FEWEST_ENVIRONMENTS = 3
 
 
 class _WithSquares(PermutedProducts):
@@ -62,28 +63,22 @@ def _in_terms(evidence: Evidence, points: tuple[Points, Points]) -> Dependence:
         *(term_map(s) @ s.scores.unrotation / s.scores.weights for s in evidence.treatments)
     )
     map_y = term_map(evidence.outcome) @ evidence.outcome.scores.unrotation
-    treatment, scale_a = _standardise(test.treatment @ map_a.T, points[0])
-    outcome, scale_y = _standardise(test.outcome @ map_y.T, points[1])
-    sampling = map_y @ np.broadcast_to(test.sampling, test.observed.shape) @ map_a.T
+    treatment, outcome = test.treatment, test.outcome - test.outcome.mean(axis=0)
+    map_a, map_y = _rescaled(map_a, treatment, points[0]), _rescaled(map_y, outcome, points[1])
     return replace(
         test,
-        treatment=treatment,
-        outcome=outcome,
-        curve_error=scale_y[..., None] * (map_y @ test.curve_error),
-        sampling=sampling * np.outer(scale_y.max(axis=0), scale_a.max(axis=0)),
+        treatment=treatment @ map_a.T,
+        outcome=outcome @ map_y.T,
+        curve_error=map_y @ test.curve_error,
+        sampling=map_y @ np.broadcast_to(test.sampling, test.observed.shape) @ map_a.T,
     )
 
 
-def _standardise(scores: Floats, points: Points) -> tuple[Floats, Floats]:
-    """The scores, centred and scaled, and the factor that each was multiplied by.
-
-    An environment that cannot estimate a term gets zero: its score only echoes other terms.
-    """
-    known = np.isfinite(points.estimates)
-    known &= known.sum(axis=0) > 1
-    centred = scores - (scores * known).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
-    scale = known / np.maximum(np.linalg.norm(centred * known, axis=0), 1e-100)
-    return centred * scale, scale
+def _rescaled(to_terms: Floats, scores: Floats, points: Points) -> Floats:
+    """A term that hardly any environment can estimate gets zero: its scores only echo others'."""
+    known = np.isfinite(points.estimates).sum(axis=0) >= min(_FEWEST_ENVIRONMENTS, len(scores))
+    lengths = np.maximum(np.linalg.norm(scores @ to_terms.T, axis=0), 1e-100)
+    return to_terms * (known / lengths)[:, None]
 
 
 def _null_draws(test: Dependence, n_resamples: int) -> Iterator[Floats]:
