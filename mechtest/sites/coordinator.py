@@ -166,7 +166,7 @@ def _outcome(
     if move <= min(LARGEST_MOVE, information**-0.25):
         return mechanism, []
     steps = np.concatenate([steps, pool.to_sites(target)[:, None]], axis=1)
-    return mechanism, _questions(start, steps[:, 1 - MAX_ROUNDS :])
+    return mechanism, _questions(start, steps)
 
 
 def _questions(start: float, steps: Floats) -> list[Question]:

@@ -88,7 +88,7 @@ def _check_sums(recipe: Recipe, summary: Summary) -> None:
     is_sound = all(len(step) == len(recipe.names) for step in steps) and all(
         _could_be_real(sums, recipe.n_own) for sums in (summary.sums, summary.latest)
     )
-    if not is_sound or (summary.answer and recipe.families[1].is_linear):
+    if not is_sound or (summary.answer and len(steps) != recipe.n_steps(summary.round)):
         raise ExchangeError(
             f"{where} has sums that no rows could give, so it was altered or rounded. Ask for it "
             "again."

@@ -12,6 +12,8 @@ from mechtest.report.result import warn
 from mechtest.sites.recipe import Recipe
 from mechtest.sites.summaries import Summary
 
+MOST_SHORT = 0.75  # the share of rows in short summaries past which the shared curve is in doubt
+
 
 def plan_notes(recipe: Recipe) -> Iterator[str]:
     """What the plan's flexible terms leave open."""
@@ -62,9 +64,6 @@ def exchange_notes(recipe: Recipe, summaries: Sequence[Summary]) -> Iterator[str
             "That is enough for the test, but they are not maximum-likelihood fits, and large "
             "ones can be far from those."
         )
-
-
-MOST_SHORT = 0.75
 
 
 def scale_notes(recipe: Recipe, total: Moments) -> Iterator[str]:

@@ -183,8 +183,19 @@ class Recipe:
         table = self.layout.table(study, slice(None))
         out = np.empty((len(self.names), table.shape[1]))
         out[: self.n_own], out[-1] = table[self._own], table[-1]
-        self.flexible.fill(out[self.n_own : -1], self.layout.variables(study), slice(None))
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.flexible.fill(out[self.n_own : -1], self.layout.variables(study), slice(None))
+        if not (usable := (np.abs(out) < 1e40).all(axis=1)).all():
+            raise DataError(
+                f"{self.names[usable.argmin()]!r} has values too large to compute with. Check its "
+                "units and the plan's scale, and set codes for missing values to NaN."
+            )
         return out
+
+    def n_steps(self, round: int) -> int | None:
+        """How many steps a later round's question has. None if the plan has no later rounds."""
+        # With an exposure the unweighted sums give no fit, so round 2 comes before any step.
+        return None if self.families[1].is_linear else round - 1 - (self.plan.exposure is not None)
 
     @cached_property
     def numbers_sent(self) -> Mapping[bool, int]:

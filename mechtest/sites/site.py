@@ -192,13 +192,11 @@ def _own_request(request: Request | NextRound | PathLike, first: Summary) -> Req
 def _history(recipe: Recipe, asked: Request, previous: Summary | PathLike | None) -> list[Question]:
     """The question of each later round so far, this one last."""
     question = asked.question
-    # With an exposure the unweighted sums give no fit, so round 2 comes before any step.
-    first = 1 if recipe.plan.exposure is None else 0
-    if recipe.families[1].is_linear or len(question.steps) != asked.round - 2 + first:
+    if len(question.steps) != recipe.n_steps(asked.round):
         raise ExchangeError(f"Under this plan there is no such request for round {asked.round}.")
     history = [
-        question.model_copy(update={"steps": question.steps[:count]})
-        for count in range(first, len(question.steps) + 1)
+        question.model_copy(update={"steps": question.steps[: recipe.n_steps(earlier)]})
+        for earlier in range(2, asked.round + 1)
     ]
     if asked.round == 2:
         return history
@@ -249,11 +247,12 @@ def _answer(
     rounds = [Weighting(w, w * at_zero, w * (at_one - at_zero)) for w, _, at_zero, at_one in every]
     weights, response = every[-1][:2]
     weighted = np.vstack([columns[:-1, kept], response])
-    # The working response at an outcome of 0 stands for the predictor, less any offset.
-    cells, predictors = Cells(recipe, rows, first.rules.min_cell), np.array(every)[:, 2]
-    if cells.is_split(kept, forms[-1], predictors) or not stay_hidden(
-        weighted[:-1], rounds, first.rules
-    ):
+    # Rows can tie in their weights, or only in the predictor less its offset. The working response
+    # at an outcome of 0 stands for the latter.
+    cells, by_round = Cells(recipe, rows, first.rules.min_cell), np.array(every)
+    ties = np.log(by_round[:, 0]), by_round[:, 2]
+    is_split = any(cells.is_split(kept, forms[-1], each) for each in ties)
+    if is_split or not stay_hidden(weighted[:-1], rounds, first.rules):
         raise DisclosureError(
             f"{refused}: its weights would expose some rows, alone or by their difference from "
             f"an earlier round's. {instead}"

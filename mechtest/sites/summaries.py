@@ -94,7 +94,7 @@ class Question(Part):
     batch: Digest
     sites_asked: Annotated[Count, Field(ge=2)]
     start: Number
-    steps: Annotated[tuple[Numbers, ...], Field(max_length=MAX_ROUNDS - 1)]
+    steps: tuple[Numbers, ...]
 
 
 class Answer(Part):

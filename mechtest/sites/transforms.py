@@ -82,10 +82,10 @@ def _outline(node: ast.expr, names: Collection[str], constants: list[float | str
             return "x"
         case ast.Call(ast.Name("Q"), [ast.Constant(name)], []) if name in names:
             return "x"
-        case ast.Constant(int() | float() | str() as value):
+        case ast.Constant(int() | float() | str() as value) if _is_usable(value):
             constants.append(value)
             return "c"
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)) if _is_usable(number):
             constants.append(-number)
             return "c"
         case ast.BinOp(left, ast.Pow(), ast.Constant(2 | 3 as power)):
@@ -99,3 +99,7 @@ def _outline(node: ast.expr, names: Collection[str], constants: list[float | str
         case ast.Call(ast.Attribute(ast.Name("np"), function), [argument], []):
             return f"np.{function}({inner(argument)})"
     return "!"
+
+
+def _is_usable(constant: float | str) -> bool:
+    return isinstance(constant, str) or constant < 1e30

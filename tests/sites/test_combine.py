@@ -114,7 +114,8 @@ def test_short_summaries_are_corrected_for_the_curve_and_do_not_inform_it(
     ):
         curves = [np.linalg.solve(s.within.information, s.within.score) for s in (side, without)]
         np.testing.assert_allclose(*curves, atol=0.01 * np.abs(curves[1]).max())
-    # What the curve does to a short site's coefficients is exactly what it does in the pooled fit.
+    assert result.bias().usual == pytest.approx(pooled.bias().usual, rel=0.01)
+    # The curve moves a short site's coefficients as it does in the pooled fit.
     fitted = [each._evidence.outcome for each in (result, pooled)]
     effects = [s.to_terms @ s.within.leakage[-1] @ s.within.curve for s in fitted]
     moved = [s.to_terms @ (s.estimates[-1] + s.origin) for s in fitted]

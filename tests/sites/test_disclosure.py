@@ -232,3 +232,12 @@ def test_the_numbers_of_all_rounds_count_against_the_rows(planned, people, one_r
     requests = sites.combine(plan, one_round(plan, data, **rules))
     with pytest.raises(DisclosureError, match="numbers sent in all rounds"):
         sites.summarize(plan, data.tail(23), site="small", request=requests, **rules)
+
+
+def test_an_exposure_that_few_people_differ_in_is_not_used_as_weights(planned, people, one_round):
+    data = people(400, 3).assign(years=2.0)
+    data.loc[:3, "years"] = 1.0
+    plan = planned("dose ~ 1", "visits ~ dose", exposure="years", flexible=False)
+    requests = sites.combine(plan, one_round(plan, data))
+    assert list(requests) == ["S00", "S01", "S02"]
+    assert list(one_round(plan, data, requests)) == ["S01", "S02"]
