@@ -24,8 +24,7 @@ STUDIES: dict[str, dict[str, Any]] = {
         "case_mix": 1,
     },
     "500 × 100, 3": {"n_envs": 500, "n_rows": 100},
-    "5,000 × 100, 3": {"n_envs": 5000, "n_rows": 100},
-    "50 × 1,000, 40": {"n_envs": 50, "n_rows": 1000, "n_markers": 37},
+    "50 × 1,000, 20": {"n_envs": 50, "n_rows": 1000, "n_markers": 17},
 }
 VERBS: dict[str, tuple[Callable[[MechanismResult], object], float | None]] = {
     "`summary()`": (lambda result: str(result.summary()), 3),
@@ -40,7 +39,10 @@ def measure(name: str) -> list[str]:
     study = cohort(confounded=True, size_spread=0, **STUDIES[name])
     fit = best_time(study.fit)
     return [name, duration(fit)] + [
-        ratio(best_time(verb, setup=study.fit) / fit, most=most if name == TARGETED else None)
+        ratio(
+            best_time(verb, setup=study.fit, repeats=3, budget=1) / fit,
+            most=most if name == TARGETED else None,
+        )
         for verb, most in VERBS.values()
     ]
 

@@ -139,12 +139,15 @@ class Findings:
                 raise OptionError("it takes at least three environments.")
             pvalues, order = influence.screen(evidence, self._verdict)
             count = influence.ALWAYS_REFITTED if quick else influence.affordable(evidence)
+            # Enough draws for the least p-value to lie well below the level.
+            draws = min(self._verdict.draws.shape[1], round(100 / min(self._alpha, 0.05)) - 1)
             refits = np.full(len(order), np.nan)
             for env in track(order[:count].tolist(), label="Leaving out", progress=progress):
-                refit = partial(influence.refit, env=env, n_resamples=self._verdict.draws.shape[1])
+                refit = partial(influence.refit, env=env, n_resamples=draws)
                 refits[env] = self._keep(("without", env), what, refit)
             pvalues = np.where(np.isnan(refits), pvalues, refits)
-            pvalues = np.maximum(pvalues, least_pvalue(len(order) - 1))
+            least = max(least_pvalue(len(order) - 1), 1 / (1 + draws))
+            pvalues = np.maximum(pvalues, least)
             return environments[["rows"]].assign(
                 pvalue=pvalues, falsified=pvalues <= self._alpha, refitted=~np.isnan(refits)
             )

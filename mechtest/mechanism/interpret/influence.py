@@ -13,7 +13,6 @@ from mechtest.mechanism.evidence import Evidence, Mechanism
 from mechtest.mechanism.interpret.calibration import shared_pvalues
 
 ALWAYS_REFITTED = 5
-_MOST_DRAWS = 9999
 # All refits together may cost this much, in environments times cubed columns: about a second.
 _BUDGET = 1.5e9
 _LEAST_COLUMNS = 40  # below this a refit's time is overhead
@@ -63,4 +62,4 @@ def refit(evidence: Evidence, env: int, n_resamples: int) -> float:
         test = evidence.select(others).dependence
     except DataError:
         return np.nan
-    return test.test(np.random.default_rng(0), min(n_resamples, _MOST_DRAWS)).pvalue
+    return test.test(np.random.default_rng(0), n_resamples).pvalue

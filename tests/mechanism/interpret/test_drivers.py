@@ -57,7 +57,7 @@ def test_leaving_one_out_is_a_fit_without_it(study):
     for label, found in table["pvalue"].items():
         without = data[data["state"] != label]
         expected = mechtest.fit(study.formula_a, study.formula_y, without, **options).pvalue
-        assert found == pytest.approx(expected, rel=0.15, abs=0.004)
+        assert found == pytest.approx(expected, abs=4 * (expected / 1999) ** 0.5)
 
 
 def test_the_screen_is_close_to_the_refits():
