@@ -77,7 +77,7 @@ def extrapolate(
     Examples
     --------
     >>> import mechtest
-    >>> made = mechtest.simulate.trial(bias=[0, 0, 2], restricted=True)
+    >>> made = mechtest.simulate.trial(bias=[0, 0, 2], restricted=True, rng=1)
     >>> mechtest.extrapolate(
     ...     made.formula_a, made.formula_y, trial=made.trial, studies=made.studies, groups="group"
     ... ).rejected
