@@ -62,7 +62,7 @@ def _in_terms(evidence: Evidence, points: tuple[Points, Points]) -> Dependence:
     map_a = block_diag(
         *(term_map(s) @ s.scores.unrotation / s.scores.weights for s in evidence.treatments)
     )
-    map_y = term_map(evidence.outcome) @ evidence.outcome.scores.unrotation
+    map_y: Floats = term_map(evidence.outcome) @ evidence.outcome.scores.unrotation
     treatment, outcome = test.treatment, test.outcome - test.outcome.mean(axis=0)
     map_a, map_y = _rescaled(map_a, treatment, points[0]), _rescaled(map_y, outcome, points[1])
     return replace(
