@@ -10,7 +10,7 @@ from mechtest.arrays import Bools, Floats, Ints
 from mechtest.design.study import Model, Study
 from mechtest.glm.families import Family
 from mechtest.glm.fitting import GlmFit, fit_glm
-from mechtest.glm.linalg import power
+from mechtest.glm.linalg import power, triangle
 from mechtest.report.progress import track
 
 
@@ -76,8 +76,13 @@ def _covariance(study: Study, fit: GlmFit, rows: slice) -> tuple[Floats, float]:
     counts = np.ones(len(basis)) if study.freq_weights is None else study.freq_weights[rows]
     weights = counts if study.weights is None else counts * study.weights[rows]
     robust = study.weights is not None or study.cluster is not None
-    curvature = _observed_curvature(fit) if robust else fit.weights
-    bread = power((basis.T * (weights * curvature)) @ basis, -1)[0]
+    # From the rows, not their cross-products: one row may outweigh the rest by twelve digits.
+    root = np.linalg.inv(triangle(basis * np.sqrt(weights * fit.weights)[:, None]))
+    bread = root @ root.T
+    if robust:
+        whitened = basis @ root
+        observed = (whitened.T * (weights * _observed_curvature(fit))) @ whitened
+        bread = root @ power(observed, -1)[0] @ root.T
     df = counts.sum() - fit.rank
     unknown = bread * np.nan, np.inf
     if not robust:

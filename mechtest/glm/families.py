@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from scipy.special import expit, logit
 
-from mechtest.arrays import Floats
+from mechtest.arrays import Bools, Floats
 from mechtest.design.extent import Extent
 from mechtest.design.study import Variable
 from mechtest.errors import DataError, OptionError
@@ -97,7 +97,13 @@ class Family:
             mean = expit(predictor) if self.is_logit else self.model.link.inverse(predictor)
         if self.is_binomial:
             return np.clip(mean, _EDGE, 1 - _EDGE)
-        return np.clip(mean, 1e-50, 1e50)
+        return np.minimum(np.fmax(mean, 1e-50), 1e50)
+
+    def allows(self, predictor: Floats) -> Bools:
+        """Whether the mean is in the family's range, which links such as the identity can leave."""
+        with np.errstate(all="ignore"):
+            mean = self.model.link.inverse(predictor)
+        return (mean >= 0) & (mean <= (1 if self.is_binomial else np.inf))
 
     def working(self, predictor: Floats, response: Floats) -> tuple[Floats, Floats]:
         """Each row's IRLS weight w and score; the working residual is the score over w."""

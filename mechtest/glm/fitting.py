@@ -12,6 +12,7 @@ from mechtest.glm.families import Family
 from mechtest.glm.linalg import RANK_TOLERANCE, solve_in_order, triangle
 
 _MAX_STEPS = 100
+_CRAWL = 1e-3  # a last step this short is not on its way to infinity
 _MAX_OUTER = 2**23  # numbers in the table of each row's products of columns
 
 
@@ -90,8 +91,8 @@ class Scoring:
         unit = self.family.unit(float(predictor.mean())) * len(self.basis) ** 0.5
         # Newton's method squares its error, so a step this small leaves none that matters.
         tolerance = 1e-5 if self.family.is_logit and not firth else 1e-9
-        full_rank = None
-        for _ in range(_MAX_STEPS):
+        full_rank, last = None, np.zeros_like(coefficients)
+        for remaining in reversed(range(_MAX_STEPS)):
             weights, scores = weights * counts, scores * counts
             if firth:
                 weights, scores = self._penalised(predictor, weights, scores, counts, floor)
@@ -102,7 +103,13 @@ class Scoring:
             length = np.sqrt(np.einsum("ij,ij->i", step, step)) / unit
             # Far from the start, as on the way to infinity, steps may grow with the distance.
             reach = 1 + np.abs(coefficients[active] - start).max(axis=1) / unit
-            coefficients[active] += step * (reach / np.maximum(length, reach))[:, None]
+            step *= (reach / np.maximum(length, reach))[:, None]
+            if not self.family.is_logit:
+                last[active] = step = self._restrained(step, last[active], predictor, counts)
+            coefficients[active] += step
+            if not remaining:
+                # A maximum on the edge of the range is approached slowly. That is no separation.
+                tolerance = _CRAWL
             # Under separation, weights vanish until some direction has no information left.
             vanished = rank < full_rank
             converged[active] = (length < tolerance) & ~vanished
@@ -114,6 +121,19 @@ class Scoring:
             predictor = self.predictor(coefficients[active])
             weights, scores = self.family.working(predictor, self.response)
         return coefficients, converged
+
+    def _restrained(self, step: Floats, last: Floats, predictor: Floats, counts: Floats) -> Floats:
+        """Halve a step that swings back, and then until no row's mean leaves the family's range."""
+        swings = np.einsum("ij,ij->i", step, last) < -0.5 * np.einsum("ij,ij->i", last, last)
+        share, change = np.where(swings, 0.5, 1.0)[:, None], step @ self.basis.T
+        for _ in range(_MAX_STEPS):
+            outside = ~self.family.allows(predictor + share * change) & (counts > 0)
+            if outside.any():
+                outside &= self.family.allows(predictor)
+            if not outside.any():
+                break
+            share[outside.any(axis=1)] /= 2
+        return share * step
 
     def _penalised(
         self, predictor: Floats, weights: Floats, scores: Floats, counts: Floats, floor: float

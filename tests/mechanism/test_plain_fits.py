@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from scipy.optimize import minimize
 from scipy.special import expit
 
 import mechtest
@@ -111,3 +112,42 @@ def test_each_of_three_arms_against_the_rest(data):
     rows = data[data.env == 1].assign(b=lambda rows: 1 * (rows.group == "b"))
     expected = smf.logit("b ~ year", rows).fit(disp=0).params
     np.testing.assert_allclose(res.params_a.loc[1, ["b: Intercept", "b: year"]], expected, 1e-6)
+
+
+def test_standard_errors_beside_a_wild_value(data):
+    wild = data.assign(A=data.A.mask(data.index == 3, 9_999_999))
+    res = mechtest.fit("group ~ year", "event ~ group + A", wild, "env")
+    rows = wild[wild.env == 3]
+    expected = smf.glm("event ~ group + A", rows, family=families.Binomial()).fit(tol=1e-13)
+    np.testing.assert_allclose(res.bse_y.loc[3, expected.bse.index], expected.bse, rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*link function does not")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: families.Binomial(links.Log()),
+        lambda: families.Binomial(links.Identity()),
+        families.Gamma,
+        families.InverseGaussian,
+    ],
+)
+def test_a_link_that_can_leave_the_range_gives_the_best_fit_inside_it(make):
+    family, rng, n = make(), np.random.default_rng(1), 480
+    binary, a = isinstance(family, families.Binomial), rng.normal(size=n)
+    y = rng.binomial(1, expit(a - 0.5)) if binary else rng.lognormal(0.5 * a, 1.5)
+    data = pd.DataFrame({"env": np.arange(n) % 8, "A": a, "Y": y})
+    res = mechtest.fit("A ~ 1", "Y ~ A", data, "env", family_y=family, n_resamples=99)
+    assert (res.environments.status == "ok").all()
+    assert (res.bse_y > 1e-6).all(axis=None)
+    for env, rows in data.groupby("env"):
+
+        def deviance(params, rows=rows):
+            with np.errstate(all="ignore"):
+                mean = family.link.inverse(params[0] + params[1] * rows.A.to_numpy())
+            inside = mean.min() >= -1e-9 and mean.max() <= (1 + 1e-9 if binary else np.inf)
+            return family.deviance(rows.Y.to_numpy(), mean) if inside else np.inf
+
+        params = res.params_y.loc[env].to_numpy()
+        assert np.isfinite(deviance(params))
+        assert deviance(params) < minimize(deviance, params, method="Nelder-Mead").fun + 1e-3
