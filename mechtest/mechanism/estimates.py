@@ -158,11 +158,7 @@ def _stack(fits: list[Reported], role: str) -> tuple[ReportedSide, Coefficients]
     names = list(dict.fromkeys(name for fit in fits for name in fit.names))
     if not names:
         raise DataError(f"No environment has a finite {role} estimate with a positive variance.")
-    if len({fit.length for fit in fits}) > 1 and not all(fit.named for fit in fits):
-        raise DataError(
-            f"The {role} estimates differ in length and have no names, so their terms cannot be "
-            "matched. Pass each as a pandas Series, or put NaN for a missing term."
-        )
+    _check_terms_match(fits, names, role)
     position = {name: i for i, name in enumerate(names)}
     params, bse = np.full((2, len(fits), len(names)), np.nan)
     precision = np.zeros((len(fits), len(names), len(names)))
@@ -180,7 +176,33 @@ def _stack(fits: list[Reported], role: str) -> tuple[ReportedSide, Coefficients]
     side = ReportedSide(
         names, scale, np.nan_to_num(params / scale), precision, np.zeros(len(names))
     )
+    for env, fit in enumerate(fits):
+        arbitrary = [position[name] for name in np.compress(~fit.determined, fit.names)]
+        params[env, arbitrary] = bse[env, arbitrary] = np.nan
     return side, Coefficients(params, bse, np.full(len(fits), np.inf), np.zeros(len(fits), bool))
+
+
+def _check_terms_match(fits: list[Reported], names: list[str], role: str) -> None:
+    """Refuse fits in which a place or a name may not mean the same term everywhere."""
+    if len({fit.named for fit in fits if fit.names}) > 1:
+        raise DataError(
+            f"Some of the {role} estimates have no names, so their terms cannot be matched. "
+            "Pass each as a pandas Series."
+        )
+    if len({fit.length for fit in fits}) > 1 and not all(fit.named for fit in fits if fit.names):
+        raise DataError(
+            f"The {role} estimates differ in length and have no names, so their terms cannot be "
+            "matched. Pass each as a pandas Series, or put NaN for a missing term."
+        )
+    for factor in dict.fromkeys(factor for fit in fits for factor in fit.references):
+        references = {fit.references[factor] for fit in fits if factor in fit.references}
+        if len(references) > 1 and any(f"{factor}[T." in name for name in names):
+            raise DataError(
+                f"The {role} fits have different reference levels for {factor}: "
+                f"{listing(map(repr, sorted(frozenset().union(*references))))}. Their coefficients "
+                "do not mean the same. Make the column categorical before you split the data, so "
+                "that every fit has the same levels."
+            )
 
 
 def _sparse(fits: list[Reported], side: ReportedSide, plain: Coefficients) -> Bools:

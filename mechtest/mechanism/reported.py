@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mechtest.arrays import Floats
+from mechtest.arrays import Bools, Floats
 from mechtest.errors import DataError
 from mechtest.glm.linalg import power
 
@@ -21,6 +22,7 @@ class Reported:
     """The terms that a fit could estimate, out of ``length``. Unknown counts are NaN.
 
     ``information`` is what limits the fit: the events, or the rarer class, or else the rows.
+    ``references`` are the levels of each category that have no term of their own.
     """
 
     names: list[str]
@@ -28,15 +30,23 @@ class Reported:
     covariance: Floats
     length: int
     named: bool
+    references: dict[str, frozenset[str]]
     rows: float
     events: float
     information: float
 
     @property
+    def _error_products(self) -> Floats:
+        return np.outer(*2 * [np.sqrt(self.covariance.diagonal())])
+
+    @property
+    def determined(self) -> Bools:
+        """Which terms have one value. For redundant ones statsmodels reports one of many."""
+        return power(self.covariance / self._error_products, 0)[0].diagonal() > 1 - 1e-6
+
+    @property
     def precision(self) -> Floats:
-        if not self.names:
-            return self.covariance
-        errors = np.outer(*2 * [np.sqrt(self.covariance.diagonal())])
+        errors = self._error_products
         inverse, rank = power(self.covariance / errors, -1)
         # A singular covariance is statsmodels' pseudo-inverse, which only the same undoes.
         return inverse / errors if rank == len(self.names) else power(self.covariance, -1)[0]
@@ -55,7 +65,7 @@ def read_fit(fit: Any, role: str, label: Any) -> Reported:
             f"covariance; got {type(fit).__name__}."
         )
     params = pd.Series(params) if isinstance(params, Mapping) else params
-    names = params.index if isinstance(params, pd.Series) else getattr(model, "exog_names", None)
+    names = params.index if isinstance(params, pd.Series) else _model_names(model)
     if isinstance(covariance, pd.DataFrame):
         names = covariance.columns if names is None else names
         if set(names) == set(covariance.columns) == set(covariance.index):
@@ -85,8 +95,34 @@ def read_fit(fit: Any, role: str, label: Any) -> Reported:
         covariance[np.ix_(kept, kept)],
         len(values),
         named,
+        _references(model, terms),
         *_counts(model),
     )
+
+
+def _model_names(model: Any) -> Any:
+    """A model's names, unless they are the x1, x2, ... that statsmodels makes up for an array."""
+    names = getattr(model, "exog_names", None)
+    is_array = isinstance(getattr(getattr(model, "data", None), "orig_exog", None), np.ndarray)
+    if is_array and names and all(re.fullmatch(r"const|x\d+", str(name)) for name in names):
+        return None
+    return names
+
+
+def _references(model: Any, terms: list[str]) -> dict[str, frozenset[str]]:
+    """The reference levels of a statsmodels formula model's categories."""
+    data = getattr(model, "data", None)
+    spec = getattr(data, "model_spec", None) or getattr(data, "design_info", None)
+    levels = {f.name(): info.categories for f, info in getattr(spec, "factor_infos", {}).items()}
+    for factor, (_, state) in getattr(spec, "encoder_state", {}).items():
+        levels[factor] = state.get("categories")
+    return {
+        factor: frozenset(
+            str(level) for level in own if not any(f"{factor}[T.{level}]" in term for term in terms)
+        )
+        for factor, own in levels.items()
+        if own is not None
+    }
 
 
 def _estimable(values: Floats, covariance: Floats, where: str) -> list[int]:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from statsmodels.regression.linear_model import OLS
 
 import mechtest
 from benchmarks.survival import cox_result
@@ -90,3 +91,37 @@ def test_a_bad_fit_is_named(fits, bad, message):
 def test_each_environment_needs_both_fits(fits):
     with pytest.raises(mechtest.DataError, match="'extra'"):
         mechtest.from_estimates({**fits[0], "extra": None}, fits[1])
+
+
+def test_names_that_statsmodels_makes_up_for_arrays_are_not_matched(fits):
+    # x1 would be age in one model and dose in the other.
+    bare = [
+        {state: OLS(fit.model.endog, fit.model.exog).fit() for state, fit in side.items()}
+        for side in fits
+    ]
+    assert mechtest.from_estimates(*bare).tests.index.tolist() == ["omnibus"]
+
+
+def test_named_and_unnamed_estimates_are_not_mixed(fits):
+    state, fit = next(iter(fits[1].items()))
+    mixed = fits[1] | {state: (fit.params.to_numpy(), fit.cov_params().to_numpy())}
+    with pytest.raises(mechtest.MechtestError, match="Some of the outcome estimates"):
+        mechtest.from_estimates(fits[0], mixed)
+
+
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+def test_an_environment_that_lacks_a_level(data, fits):
+    def result(lacking, dtype):
+        band = pd.Series(np.resize(list("abc"), len(data)), data.index).astype(dtype)
+        rows = data.assign(band=band)[(data.state != first) | (band != lacking)]
+        states = rows.groupby("state", observed=True)
+        outcome = {s: smf.ols("sbp ~ dose + band", own).fit() for s, own in states}
+        return mechtest.from_estimates(fits[0], outcome)
+
+    first = next(iter(fits[0]))
+    assert result("b", object).params_y.loc[first].isna().sum() == 1
+    with pytest.raises(mechtest.MechtestError, match="reference levels for band: 'a' and 'b'"):
+        result("a", object)
+    res = result("a", "category")
+    assert res.params_y.loc[first].dropna().index.tolist() == ["dose"]
+    assert res.environments.status[first] == "some terms not estimable"
