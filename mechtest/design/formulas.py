@@ -127,7 +127,8 @@ def _parse(
         if len(labels) != 1 or len(labels[0]) != 1 or _is_subtraction(left):
             raise FormulaError(
                 f"{text!r} must have one response before the ~. Put arithmetic in I(), as in "
-                "I(after - before), and a name with signs in backticks."
+                "I(after - before), and a name with signs in backticks. For counts of events and "
+                "non-events, give each its own row and pass freq_weights=."
             )
         response = _factor(labels[0][0], text, known)
     right = _expand_dot(text, right, [c for c in dot if not response or c not in response.columns])
