@@ -29,6 +29,8 @@ SCENARIOS: dict[str, Scenario] = {
     "small-states": partial(cohort, n_envs=150, n_rows=15),
     "very-unequal": partial(continuous, n_rows=80, size_spread=1.5),
     "twelve-covariates": partial(continuous, n_markers=9),
+    # Nearly half of the states have fewer rows than the 16 terms.
+    "fewer-rows-than-terms": partial(cohort, n_envs=50, n_rows=18, size_spread=1.1, n_markers=11),
     "skewed": partial(continuous, skewed=True),
     "case-mix": partial(cohort, case_mix=1),
     "one-outcome-mechanism": partial(continuous, outcome_spread=0, strength=0.2),

@@ -126,6 +126,9 @@ class Scores:
     predictions, shrinkage
         x_s = κ∘L_s²T(γ̂_s − μ), and the matrix in front. But for the floor in κ, x_s is the best
         prediction of the environment's true coefficients, so a noisy one counts for little.
+    coverage, information
+        For each environment and direction: the variance of r_s, which is 1 where every term is
+        estimable; and the diagonal of L_s², its precision beside an average environment's.
     """
 
     values: Floats
@@ -135,6 +138,8 @@ class Scores:
     loadings: Floats
     predictions: Floats
     shrinkage: Floats
+    coverage: Floats
+    information: Floats
 
     @property
     def weights(self) -> Floats:
@@ -148,7 +153,19 @@ def score(fit: Between) -> Scores:
     rotation = (root @ vectors).T
     unrotation = np.linalg.solve(root.T, vectors)
     rotated = unrotation.T @ fit.weights
-    loadings = power(rotated @ unrotation, 0.5)[0] @ rotation
-    shrinkage = (real_share + MIN_WEIGHT)[:, None] * rotated
-    values, predictions = apply(loadings, fit.deviations), apply(shrinkage, fit.deviations)
-    return Scores(values, rotation, unrotation, real_share, loadings, predictions, shrinkage)
+    relative = rotated @ unrotation
+    roots, rank = power(relative, 0.5)
+    coverage, lacking = np.ones(fit.deviations.shape), rank < len(root)
+    coverage[lacking] = np.einsum("sii->si", power(relative[lacking], 0)[0])
+    loadings, shrinkage = roots @ rotation, (real_share + MIN_WEIGHT)[:, None] * rotated
+    return Scores(
+        values=apply(loadings, fit.deviations),
+        rotation=rotation,
+        unrotation=unrotation,
+        real_share=real_share,
+        loadings=loadings,
+        predictions=apply(shrinkage, fit.deviations),
+        shrinkage=shrinkage,
+        coverage=coverage,
+        information=np.einsum("sii->si", relative).copy(),
+    )

@@ -9,6 +9,7 @@ import numpy as np
 
 from mechtest.arrays import Floats
 from mechtest.glm.linalg import power, transpose
+from mechtest.mechanism.balance import balanced, expected_sizes
 from mechtest.mechanism.between import Scores
 from mechtest.resampling import PermutedProducts, min_p, tail_share
 
@@ -39,7 +40,7 @@ class Dependence:
     Attributes
     ----------
     treatment, outcome
-        x, centred, with each treatment level's columns side by side; and r.
+        x, centred, with each treatment level's columns side by side; and r. Both are `balanced`.
     outcome_weights
         κ of the outcome side.
     directions
@@ -125,16 +126,17 @@ def match(
     A hidden confounder moves the outcome coefficients along the treatment coefficients (Lemma
     4.3 of Karlsson and Krijthe 2025), and E says what "along" means between the two designs.
     """
-    weighted = np.hstack([side.predictions for side in treatments])
+    sizes = expected_sizes(treatments, outcome)
+    x, r = balanced(np.hstack([side.predictions for side in treatments]), outcome.values, sizes)
     directions = np.zeros((len(treatments), len(overlap), len(treatments), overlap.shape[1]))
     for level, side in enumerate(treatments):
         directions[level, :, level] = outcome.rotation @ overlap @ side.unrotation
     test = Dependence(
-        weighted - weighted.mean(axis=0),
-        outcome.values,
+        x,
+        r,
         outcome.weights,
         directions.reshape(len(treatments), len(overlap), -1),
-        curve_error,
+        curve_error / sizes[:, None, None],
         sampling,
     )
     return test if len(treatments) == 1 else replace(test, directions=_decorrelated(test))

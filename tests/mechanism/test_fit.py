@@ -176,3 +176,18 @@ def test_importing_is_light():
     heavy = ["statsmodels.api", "scipy.stats", "matplotlib", "dask", "pydantic"]
     code = f"import sys, mechtest; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("noise_power", [0, 0.3])
+def test_small_environments_with_many_terms_do_not_reject_by_themselves(noise_power):
+    rng = np.random.default_rng(0)
+    sizes = np.geomspace(2, 120, 40).astype(int)
+    env, names = np.repeat(np.arange(40), sizes), [f"x{i}" for i in range(15)]
+    formulas = f"a ~ {' + '.join(names)}", f"y ~ a + {' + '.join(names)}"
+    pvalues = []
+    for _ in range(60):
+        rows = pd.DataFrame(rng.normal(size=(len(env), 17)), columns=[*names, "a", "y"])
+        rows["y"] *= sizes[env] ** noise_power
+        pvalues.append(mechtest.fit(*formulas, rows, env, flexible=False, n_resamples=99).pvalue)
+    assert np.mean(np.array(pvalues) <= 0.05) <= 0.12
+    assert noise_power or 0.4 < np.mean(pvalues) < 0.7

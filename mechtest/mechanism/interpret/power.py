@@ -17,6 +17,7 @@ import numpy as np
 from mechtest.arrays import Floats, Ints
 from mechtest.errors import OptionError
 from mechtest.glm.linalg import apply, power, transpose
+from mechtest.mechanism.balance import balanced, expected_sizes
 from mechtest.mechanism.between import PRIOR_ENVIRONMENTS, Between, Scores, fit_between, pool, score
 from mechtest.mechanism.dependence import Dependence, match
 from mechtest.mechanism.evidence import Evidence
@@ -127,12 +128,12 @@ class Design:
         shuffles = math.ceil(_NULL_TAIL / (alpha * N_STUDIES))
         for true_a, drawn_a, drawn_y, orders in self._studies(shuffles, progress):
             values_a = scores_a.shrinkage @ fit_a.centre(drawn_a)
-            weighted = values_a - values_a.mean(axis=0)
             moved = self.shift @ true_a
             for batches, bias, (fit, scores) in zip(found, biases, scorings, strict=True):
                 values = scores.loadings @ fit.centre(drawn_y - bias * moved)
-                test = match([scores_a], scores, self.overlap, np.zeros(0), 0.0)
-                batches.append(_statistics(test, weighted, values, orders))
+                test = match([scores_a], scores, self.overlap, values[..., :0], 0.0)
+                x, r = balanced(values_a, values, expected_sizes([scores_a], scores))
+                batches.append(_statistics(test, x, r, orders))
         rates = []
         for batches in found:
             statistics = np.concatenate(batches, axis=2)
