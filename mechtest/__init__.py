@@ -12,11 +12,10 @@ from mechtest.mechanism.fit import fit
 from mechtest.mechanism.models import from_models
 from mechtest.mechanism.results import MechanismResult
 from mechtest.trial import ExtrapolationResult, TrialResult, against_trial, extrapolate
+from mechtest.version import __version__
 
 if TYPE_CHECKING:
     from mechtest import sites
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Comparison",
@@ -30,6 +29,7 @@ __all__ = [
     "OptionError",
     "TransportabilityResult",
     "TrialResult",
+    "__version__",
     "against_trial",
     "compare",
     "extrapolate",

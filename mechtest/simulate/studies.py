@@ -9,8 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-import mechtest
 from mechtest.errors import OptionError
+from mechtest.mechanism.fit import fit
+from mechtest.mechanism.results import MechanismResult
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,10 +45,10 @@ class SimulatedStudy:
     hidden: pd.Series = field(repr=False)
     sources: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
-    def fit(self, **options: Any) -> Any:
+    def fit(self, **options: Any) -> MechanismResult:
         """Run `mechtest.fit` on this study, with its own options and any that are given."""
         options = {**self.options, **options}
-        return mechtest.fit(self.formula_a, self.formula_y, self.data, self.env, **options)
+        return fit(self.formula_a, self.formula_y, self.data, self.env, **options)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

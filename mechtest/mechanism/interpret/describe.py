@@ -10,6 +10,7 @@ from mechtest.mechanism.interpret.calibration import least_pvalue
 from mechtest.mechanism.interpret.shape import LEVEL
 from mechtest.mechanism.setting import ModelNames
 from mechtest.report.document import listing, number, pvalue
+from mechtest.version import __version__
 
 if TYPE_CHECKING:
     from mechtest.mechanism.results import MechanismResult
@@ -94,8 +95,6 @@ def _model(model: ModelNames) -> str:
 
 
 def _methods(result: MechanismResult) -> list[str]:
-    from mechtest import __version__
-
     setting = result._setting
     name = "" if setting.env_name == "environment" else f" ({setting.env_name})"
     rows = f", with {result.nobs:,} rows in all" if result.nobs else ""
