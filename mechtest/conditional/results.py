@@ -117,7 +117,7 @@ class HgicResult(_ConditionalResult):
         For each round of pairs, its number of environments and its p-value.
     pvalue_if_independent : float
         The combined p-value as published, which takes the rounds to be independent. They are
-        not, and it rejects too often: use it only to reproduce published figures.
+        not, so it can reject too often: use it only to reproduce published figures.
     """
 
     null_hypothesis = (
