@@ -23,7 +23,7 @@ from mechtest.mechanism.evidence import (
     flat_predictor,
     later_columns,
 )
-from mechtest.mechanism.sampling import sampling_covariances
+from mechtest.mechanism.sampling import allow_for_sampling
 from mechtest.mechanism.within import SiteProducts
 from mechtest.report.progress import track
 
@@ -118,10 +118,9 @@ def gather(
             mechanisms[i] = sites.mechanism(coordinates[side], family, own_grams, own_sums)
 
     fitted = [mechanisms[i] for i in range(len(predictors))]
-    covariances = partial(
-        sampling_covariances, basis=basis, mechanisms=fitted, predictors=predictors
-    )
-    sampling = () if study.weights is None else total(covariances)
+    sampling: tuple[Floats, ...] = ()
+    if study.weights is not None:
+        fitted, sampling = allow_for_sampling(total, basis, fitted, predictors)
     return fitted, Evidence.of(fitted, grams, sampling)
 
 

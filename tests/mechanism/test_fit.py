@@ -191,3 +191,13 @@ def test_small_environments_with_many_terms_do_not_reject_by_themselves(noise_po
         pvalues.append(mechtest.fit(*formulas, rows, env, flexible=False, n_resamples=99).pvalue)
     assert np.mean(np.array(pvalues) <= 0.05) <= 0.12
     assert noise_power or 0.4 < np.mean(pvalues) < 0.7
+
+
+def test_the_typical_error_is_right_where_cases_are_oversampled():
+    rng = np.random.default_rng(0)
+    x, a = rng.normal(size=(2, 400_000))
+    y = rng.random(len(x)) < 0.02 * np.exp(0.3 * a)
+    chance = np.where(y, 1, rng.choice([0.01, 0.2], len(x)))
+    rows = pd.DataFrame({"x": x, "a": a, "y": y, "w": 1 / chance, "env": np.arange(len(x)) % 80})
+    res = mechtest.fit("a ~ x", "y ~ a + x", rows[rng.random(len(x)) < chance], "env", weights="w")
+    assert res.variation.se["outcome", "a"] == pytest.approx(res.params_y["a"].std(), rel=0.25)
