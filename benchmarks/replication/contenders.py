@@ -7,6 +7,8 @@ from functools import partial
 from statsmodels.regression.linear_model import OLS
 
 from benchmarks import conditional, trial
+from mechtest.conditional.kci import kci
+from mechtest.design.study import Variable
 from mechtest.simulate import SimulatedStudy, SimulatedTrial
 
 
@@ -29,8 +31,17 @@ def kernel_on_subsample(study: SimulatedStudy, rng: int, quick: bool):
     return conditional.transportability("kernel", subsample, rng)
 
 
-def textbook_fisher(study: SimulatedStudy, rng: int, quick: bool) -> float:
-    return conditional.hgic("kernel", study, rng, combine="fisher").pvalue_if_independent
+def kernel_on_number(study: SimulatedStudy, rng: int, quick: bool) -> float:
+    """The paper's kernel transportability test: 500 rows, and a Gaussian kernel on the label."""
+    rows = study.data.sample(500, random_state=rng % 2**32)
+    columns = {name: Variable(name, rows[name].to_numpy(float)) for name in rows}
+    found = kci(columns.pop("Y"), columns.pop(study.env), list(columns.values()))
+    return found.tail(found.statistic)
+
+
+def textbook_fisher(test: str, study: SimulatedStudy, rng: int, quick: bool) -> float:
+    """HGIC with its rounds taken as independent, as in the paper."""
+    return conditional.hgic(test, study, rng, combine="fisher").pvalue_if_independent
 
 
 def against_trial(method: str, study: SimulatedTrial, rng: int, quick: bool):
@@ -68,11 +79,13 @@ TESTS: dict[str, Callable] = {
     "transportability, label as a number": label_as_number,
     "transportability, kernel": partial(baseline, conditional.transportability, "kernel"),
     "transportability, kernel on 500 rows": kernel_on_subsample,
+    "transportability, kernel on 500 rows, label as a number": kernel_on_number,
     "HGIC, Pearson": partial(baseline, conditional.hgic, "pearson"),
     "HGIC, Pearson on one pair": partial(baseline, conditional.hgic, "pearson", max_pairs=1),
     "HGIC, kernel": partial(baseline, conditional.hgic, "kernel"),
     "HGIC, kernel on 50 pairs": partial(baseline, conditional.hgic, "kernel", max_pairs=50),
-    "HGIC, kernel with textbook Fisher": textbook_fisher,
+    "HGIC, kernel with textbook Fisher": partial(textbook_fisher, "kernel"),
+    "HGIC, Pearson with textbook Fisher": partial(textbook_fisher, "pearson"),
     "trial default": partial(against_trial, "adaptive"),
     "MMR": partial(against_trial, "mmr"),
     "MMR on residuals": mmr_on_residuals,

@@ -13,6 +13,7 @@ COLUMNS = list(product((False, True), (True, False), (3, 1)))
 UNPUBLISHED = [None] * len(COLUMNS)
 PEARSON = [0.69, 0.04, 0.68, 0.81, 0.65, 0.75, 0.71, 0.86]
 KERNEL = [0.05, 0.07, 0.38, 0.43, 0.16, 0.24, 0.34, 0.42]
+HGIC = [0.66, 0.03, 0.58, 0.04, 0.44, 1.00, 0.43, 1.00]
 # For each test and degree of its formulas: the studies, and the published row.
 TABLE_2 = {
     ("mint", 1): (250, [0.62, 0.01, 0.65, 0.05, 0.60, 1.00, 0.53, 1.00]),
@@ -23,7 +24,9 @@ TABLE_2 = {
     ("transportability, label as a number", 1): (250, PEARSON),
     ("transportability, kernel", 1): (30, KERNEL),
     ("transportability, kernel on 500 rows", 1): (50, KERNEL),
-    ("HGIC, Pearson", 1): (250, [0.66, 0.03, 0.58, 0.04, 0.44, 1.00, 0.43, 1.00]),
+    ("transportability, kernel on 500 rows, label as a number", 1): (50, KERNEL),
+    ("HGIC, Pearson", 1): (250, HGIC),
+    ("HGIC, Pearson with textbook Fisher", 1): (250, HGIC),
 }
 # Where a baseline's own assumptions hold, its size and power are in `benchmarks.conditional`.
 ELSEWHERE = {

@@ -30,7 +30,7 @@ def test_the_command_measures_keeps_and_skips_by_name(tmp_path, capsys, monkeypa
 def test_an_extended_run_equals_a_fresh_one_and_is_drawn(tmp_path):
     def rates(folder, count):
         tests = {"transportability, Pearson": count}
-        sizes = {"n_envs": 4, "n_rows": 40}
+        sizes = {"n_envs": 3, "n_rows": 10}
         return Runner(tmp_path / folder).rates(tests, simulate.polynomial, confounded=True, **sizes)
 
     rates("extended", 10)
