@@ -85,3 +85,18 @@ def test_terms_that_tell_nothing_are_dropped_by_name(extra, data):
 
 def test_three_environments_point_to_another_test(data):
     assert "transportability" in str(fit(data[data["site"] < "N"]).summary())
+
+
+@pytest.mark.parametrize("codes", [[999_999], [-99_999, 99_998, 99_999], [99_999] * 40])
+def test_a_code_far_beyond_the_other_values_is_refused(codes, data):
+    coded = data.copy()
+    coded.iloc[: len(codes), coded.columns.get_loc("X")] = codes
+    with pytest.raises(mechtest.DataError, match=f"'X' runs from .* but for {len(codes)} of its"):
+        fit(coded)
+
+
+def test_long_tails_and_rare_exposures_are_not_taken_for_codes(data):
+    rare = np.zeros(len(data))
+    rare[:3] = 0.001, 5, 8
+    for column in np.exp(3 * data["X"]), rare, 1.0 * (data["X"] > 1):
+        assert 0 < fit(data.assign(X=column)).pvalue <= 1

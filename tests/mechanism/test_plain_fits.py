@@ -116,7 +116,7 @@ def test_each_of_three_arms_against_the_rest(data):
 
 def test_standard_errors_beside_a_wild_value(data):
     wild = data.assign(A=data.A.mask(data.index == 3, 9_999_999))
-    res = mechtest.fit("group ~ year", "event ~ group + A", wild, "env")
+    res = mechtest.fit("group ~ year", "event ~ group + A", wild, "env", method="permutation")
     rows = wild[wild.env == 3]
     expected = smf.glm("event ~ group + A", rows, family=families.Binomial()).fit(tol=1e-13)
     np.testing.assert_allclose(res.bse_y.loc[3, expected.bse.index], expected.bse, rtol=1e-3)
@@ -151,3 +151,8 @@ def test_a_link_that_can_leave_the_range_gives_the_best_fit_inside_it(make):
         params = res.params_y.loc[env].to_numpy()
         assert np.isfinite(deviance(params))
         assert deviance(params) < minimize(deviance, params, method="Nelder-Mead").fun + 1e-3
+
+
+def test_the_summary_gives_the_negative_binomial_shape(data):
+    res = mechtest.fit("A ~ year", "visits ~ A", data, "env", family_y="negative-binomial")
+    assert "NegativeBinomial (alpha = 1), log link" in str(res.summary())
