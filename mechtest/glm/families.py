@@ -80,6 +80,8 @@ class Family:
         return self.is_binomial and self.link == "logit"
 
     def __str__(self) -> str:
+        if self.distribution == "NegativeBinomial":  # say that its shape is not estimated
+            return f"NegativeBinomial (alpha = {self.model.alpha:g}), {self.link} link"
         return "Gaussian" if self.is_linear else f"{self.distribution}, {self.link} link"
 
     def predictor(self, mean: float | Floats) -> Floats:
