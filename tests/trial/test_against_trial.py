@@ -148,9 +148,11 @@ def test_an_allocation_column_undoes_stratified_randomisation(method, controls_o
         frames.append(pd.DataFrame({"X": x, "A": a, "Y": y, "chance": chance}))
     test = partial(mechtest.against_trial, "A ~ X", "Y ~ A + X", method=method)
     test = partial(test, trial=frames[0], observational=frames[1].drop(columns="chance"))
-    assert abs(test().effects.loc["gap", "estimate"]) > 0.5
     weighted = test(allocation="chance")
-    assert abs(weighted.effects.loc["gap", "estimate"]) < 0.15
+    ignored, gap = (each.effects.loc["gap", "estimate"] for each in (test(), weighted))
+    assert abs(gap) < 0.15
+    # Unweighted, each arm's mean is off by 2 * 0.3 because of its mix of strata.
+    assert ignored - gap == pytest.approx(0.6 if controls_only else -1.2, abs=0.1)
     assert weighted.effects.loc["trial", "estimate"] == pytest.approx(1, abs=0.15)
 
 
