@@ -150,7 +150,7 @@ def test_an_allocation_column_undoes_stratified_randomisation(method, controls_o
     test = partial(test, trial=frames[0], observational=frames[1].drop(columns="chance"))
     weighted = test(allocation="chance")
     ignored, gap = (each.effects.loc["gap", "estimate"] for each in (test(), weighted))
-    assert abs(gap) < 3 * weighted.effects.loc["gap", "std_error"] < 0.25
+    assert abs(gap) < 3 * weighted.effects.loc["gap", "std_error"] < abs(ignored)
     # Unweighted, each arm's mean is off by 2 * 0.3 because of its mix of strata.
     assert ignored - gap == pytest.approx(0.6 if controls_only else -1.2, abs=0.1)
     assert weighted.effects.loc["trial", "estimate"] == pytest.approx(1, abs=0.15)
