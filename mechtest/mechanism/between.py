@@ -92,7 +92,9 @@ def fit_between(estimates: Floats, precision: Floats) -> Between:
     """
     size = estimates.shape[1]
     prior = np.linalg.inv(precision.mean(axis=0))
-    fit = pool(estimates, precision, prior)
+    # Starting from above avoids a false mode near zero, which appears when one environment has
+    # nearly all the information about a term.
+    fit = pool(estimates, precision, prior + np.cov(estimates.T))
     for _ in range(_MAX_STEPS):
         inverse = np.linalg.inv(fit.covariance)
         shrunken = fit.pulls @ fit.covariance
