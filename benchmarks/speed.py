@@ -3,7 +3,7 @@
     python -m benchmarks.speed --peer-python peer/bin/python    # every table
     python -m benchmarks.speed scaling options                  # some of them
 
-Times are CPU time, the best of several calls. To time another function, add a line to CALLS.
+Times are CPU time, the best of several calls. benchmarks.calls times every other function.
 """
 
 import argparse
@@ -174,53 +174,11 @@ def scaling_table() -> Iterator[Row]:
             ]
 
 
-class Call(NamedTuple):
-    """Another way to call the package, and the most that it may take, in default fits.
-
-    With ``on_result``, ``run`` is given a fresh result each time, so that nothing is served
-    from a result's cache. Otherwise it is given the study.
-    """
-
-    label: str
-    run: Callable[[Any], object]
-    on_result: bool = False
-    most: float | None = None
-
-
-CALLS = [
-    Call('`fit(method="permutation")`', lambda study: study.fit(method="permutation")),
-    Call("`fit(flexible=False)`", lambda study: study.fit(flexible=False)),
-    Call("`summary()`", lambda result: str(result.summary()), on_result=True, most=3),
-    Call("`tidy()`", lambda result: result.tidy(), on_result=True),
-    Call("`to_json()`", lambda result: result.to_json(), on_result=True),
-]
-
-
-def calls_table() -> Iterator[Row]:
-    """Other calls, with 5 covariates"""
-    yield ["Call", "10 × 100", "Times the fit", "50 × 1,000", "Times the fit"]
-    small, large = (
-        cohort(*n, n_markers=2, treatment="continuous") for n in [(10, 100), (50, 1000)]
-    )
-    fits = {study: best_time(study.fit) for study in (small, large)}
-    for call in CALLS:
-        row = [call.label]
-        for study, fit in fits.items():
-            prepare = study.fit if call.on_result else lambda study=study: study
-            seconds = best_time(call.run, setup=prepare)
-            row += [
-                duration(seconds),
-                ratio(seconds / fit, most=call.most if study is large else None),
-            ]
-        yield row
-
-
 def main() -> None:
     tables = {
         "fit": fit_table,
         "options": options_table,
         "scaling": scaling_table,
-        "calls": calls_table,
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
