@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 
 class MechtestError(ValueError):
     """Root of every error that mechtest raises about its input."""
@@ -28,3 +30,10 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         allowed = ", ".join(repr(choice) for choice in choices)
         raise OptionError(f"{name}={value!r} is not known. Choose one of {allowed}.")
+
+
+def check_flag(name: str, value: object) -> bool:
+    """Refuse an option that is neither True nor False."""
+    if not isinstance(value, bool | np.bool_):
+        raise OptionError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)

@@ -17,7 +17,7 @@ from mechtest.conditional.results import TransportabilityResult
 from mechtest.design import build_outcome_study, caller_context
 from mechtest.design.engines import EngineName
 from mechtest.design.study import Model, Study, Variable
-from mechtest.errors import DataError, OptionError, check_choice
+from mechtest.errors import DataError, OptionError, check_choice, check_flag
 from mechtest.glm.families import Family, FamilyLike, choose_family
 from mechtest.glm.fitting import GlmFit, fit_glm
 from mechtest.glm.flexible import MAX_COLUMNS, can_flex, flexible_matrix
@@ -134,8 +134,7 @@ def run_transportability(
     check_choice("test", test, get_args(TransportTest))
     settings = Settings.checked(alpha, n_resamples, rng, _DEFAULT_RESAMPLES)
     refuse_unhonoured(study, f"The {test} transportability test", offset=test == "glm")
-    if flexible not in (None, True, False):
-        raise OptionError(f"flexible must be True or False; got {flexible!r}.")
+    adds_terms = flexible is None or check_flag("flexible", flexible)
     if test != "glm" and (family_y is not None or flexible is not None):
         raise OptionError(f"family_y and flexible apply to test='glm', not to test={test!r}.")
     varying = tuple(variable for variable in study.outcome.variables if np.ptp(variable.values))
@@ -176,7 +175,7 @@ def run_transportability(
             exposure="exposure" in study.options,
             offset=model.offset is not None,
         )
-        fit = _pooled_fit(model, rows, family, flexible=flexible is None or bool(flexible))
+        fit = _pooled_fit(model, rows, family, flexible=adds_terms)
         products, family_name = score_test(fit, study.env[rows]), str(family)
     found = _testable(products, study)
     statistic = found.statistic / found.mean

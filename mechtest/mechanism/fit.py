@@ -9,7 +9,7 @@ from narwhals.dependencies import is_dask_dataframe
 
 from mechtest.arrays import Seed
 from mechtest.design import EngineName, Study, build_study, caller_context
-from mechtest.errors import DataError, OptionError, check_choice
+from mechtest.errors import DataError, OptionError, check_choice, check_flag
 from mechtest.glm.families import Family, FamilyLike, choose_family
 from mechtest.mechanism.kernel import kernel
 from mechtest.mechanism.methods import Options, adaptive, published
@@ -178,12 +178,10 @@ def check_options(
     progress: bool | None = None,
 ) -> Options:
     check_choice("method", method, METHODS)
-    if flexible not in (True, False):
-        raise OptionError(f"flexible must be True or False; got {flexible!r}.")
     return Options(
         method,
         (_family(study, family_a, "family_a", "_a"), _family(study, family_y, "family_y", "")),
-        bool(flexible),
+        check_flag("flexible", flexible),
         check_resamples(n_resamples, METHODS[method][1]),
         check_alpha(alpha),
         generator(rng),
@@ -192,10 +190,17 @@ def check_options(
 
 
 def _family(study: Study, family: FamilyLike, option: str, suffix: str) -> Family:
-    return choose_family(
+    chosen = choose_family(
         family,
         (study.treatment if suffix else study.outcome).response,
         option=option,
         exposure=f"exposure{suffix}" in study.options,
         offset=f"offset{suffix}" in study.options,
     )
+    if chosen.is_binomial and chosen.free_dispersion and "freq_weights" in study.options:
+        raise OptionError(
+            f"{option} is binomial and the response is a share, so freq_weights could be its "
+            "denominators or counts of repeated rows. Give events and non-events a row each, "
+            "with a response of 1 or 0 and their number as freq_weights."
+        )
+    return chosen

@@ -201,3 +201,18 @@ def test_the_typical_error_is_right_where_cases_are_oversampled():
     rows = pd.DataFrame({"x": x, "a": a, "y": y, "w": 1 / chance, "env": np.arange(len(x)) % 80})
     res = mechtest.fit("a ~ x", "y ~ a + x", rows[rng.random(len(x)) < chance], "env", weights="w")
     assert res.variation.se["outcome", "a"] == pytest.approx(res.params_y["a"].std(), rel=0.25)
+
+
+def test_a_share_with_its_denominator_is_not_taken_for_repeated_rows(data):
+    rows = data.assign(died=data.died * 0.5 + data.bmi / 1000)
+    with pytest.raises(mechtest.OptionError, match="denominators"):
+        mechtest.fit(*FORMULAS, rows, "state", family_y="logit", freq_weights=data.state + 1)
+
+
+def test_one_environment_in_other_units_does_not_reject_by_itself():
+    rejected = 0
+    for seed in range(40):
+        study = simulate.cohort(n_rows=60, size_spread=0, rng=seed)
+        study.data.loc[study.data.state == study.data.state[0], "bmi"] *= 10
+        rejected += study.fit(n_resamples=99).falsified
+    assert rejected <= 5

@@ -12,7 +12,7 @@ import pandas as pd
 
 from mechtest.arrays import Floats
 from mechtest.design.limits import check_size
-from mechtest.errors import OptionError
+from mechtest.errors import OptionError, check_flag
 from mechtest.mechanism.interpret.bias import Bias
 from mechtest.mechanism.interpret.findings import Findings
 from mechtest.mechanism.interpret.power import Design
@@ -59,8 +59,7 @@ class Interpretable(ABC):
         >>> bias.low > 0
         True
         """
-        if not isinstance(use_rates, bool | np.bool_):
-            raise OptionError(f"use_rates must be True or False; got {use_rates!r}.")
+        check_flag("use_rates", use_rates)
         level = self.alpha if alpha is None else check_alpha(alpha)
         return self._findings.bias(bool(use_rates), level)
 
