@@ -17,7 +17,7 @@ from benchmarks.harness import chosen
 from benchmarks.replication import figures, infants, tables
 from benchmarks.replication.contenders import TESTS
 from benchmarks.replication.covariates import READERS
-from benchmarks.replication.output import show
+from benchmarks.replication.output import print_panel, show
 from benchmarks.replication.runner import BATCH, PAPER_STUDIES, Runner
 from mechtest import MechtestError, MechtestWarning
 
@@ -35,6 +35,7 @@ def experiments(
         "figure5": lambda: figure("Figure 5", figures.ablation),
         "figure1": lambda: figure("Figure 1", figures.efficiency, True),
         "figure2a": lambda: figure("Figure 2a", figures.mechanism_changes),
+        "figure2a-size": lambda: print_panel("Figure 2a", figures.confounder_means(run)),
         "figure2b": lambda: figure("Figure 2b", figures.specification),
         "figure3": lambda: figure("Figure 3", figures.twins, frames["twins"]),
         "figure4": lambda: figure("Figure 4", figures.efficiency, False),

@@ -18,7 +18,7 @@ STATES = {False: "Not confounded", True: "Confounded"}
 
 def efficiency(run: Runner, confounded: bool) -> Rows:
     """Figure 1, or without confounding Figure 4."""
-    tests = dict.fromkeys(["default", "mint", "transportability, Pearson"], 100)
+    tests = {"default": 100 if confounded else 250, "mint": 100, "transportability, Pearson": 100}
     tests |= {"transportability, label as a number": 100, "HGIC, Pearson": 100, "HGIC, kernel": 40}
 
     def at(n_envs: int, n_rows: int, n_covariates: int = 1):
@@ -56,6 +56,13 @@ def mechanism_changes(run: Runner) -> Rows:
     ]
 
 
+def confounder_means(run: Runner) -> Panel:
+    """The one change of Figure 2a that mint misses in quick mode, at the paper's size."""
+    tests = dict.fromkeys(["mint", "HGIC, Pearson on one pair"], 20)
+    rates = run.rates(tests, simulate.linear, confounded=True, vary="mu_u", n_envs=250, n_rows=1000)
+    return Panel("Confounded, K = 250, N = 1,000", "parameter", {"mu_u": rates})
+
+
 def _by_degree(run: Runner, tests: dict[str, int], confounded: bool) -> list[Panel]:
     at = partial(run.rates, tests, simulate.polynomial, confounded=confounded, n_envs=10, degree=2)
     degrees = run.pick((1, 2, 4, 6, 10), range(1, 11))
@@ -81,8 +88,9 @@ def ablation(run: Runner) -> Rows:
 
 def twins(run: Runner, covariates: pd.DataFrame) -> Rows:
     """Figure 3. With all five confounders observed, none is hidden."""
-    tests = {"default": 100, "mint": 100}
-    tests |= {"transportability, kernel on 500 rows": 40, "HGIC, kernel on 50 pairs": 20}
+    tests = {"default": 50, "mint": 50, "HGIC, kernel on 50 pairs": 20}
+    subsampled = "transportability, kernel on 500 rows"
+    tests |= {subsampled: 20, f"{subsampled}, label as a number": 20}
     at = partial(run.rates, tests, simulate.semi_synthetic, covariates, TWINS_ENV)
     counts = {False: run.pick((1, 3, 5), range(1, 6)), True: range(1, 6)}
     label = "confounders observed, of five"

@@ -37,7 +37,7 @@ def beside(rate: Rate, published: float | None) -> str:
     return f"{published:.2f} → {mark}{rate}{mark}"
 
 
-def _print(name: str, panel: Panel) -> None:
+def print_panel(name: str, panel: Panel) -> None:
     columns = list(panel.rates.values())
     rows = ([t, columns[0][t].n_studies, *(each[t] for each in columns)] for t in panel.tests)
     header = ["Test", "Studies", *map(str, panel.rates)]
@@ -47,7 +47,7 @@ def _print(name: str, panel: Panel) -> None:
 def show(name: str, rows: Sequence[Sequence[Panel]], folder: Path) -> None:
     """Print each panel's table, and save the rows of panels as one figure."""
     for panel in chain(*rows):
-        _print(name, panel)
+        print_panel(name, panel)
     width = max(8.0, 3.2 * len(rows[0]))
     figure = Figure(figsize=(width, 0.7 + 2.7 * len(rows)), layout="constrained")
     grid = figure.subplots(len(rows), len(rows[0]), sharey=True, squeeze=False)
@@ -59,7 +59,7 @@ def show(name: str, rows: Sequence[Sequence[Panel]], folder: Path) -> None:
             else:
                 _draw(ax, panel)
     legend = grid[0, 0].get_legend_handles_labels()
-    figure.legend(*legend, loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(*legend, loc="outside lower center", ncols=max(2, len(rows[0])), frameon=False)
     folder.mkdir(parents=True, exist_ok=True)
     figure.savefig(folder / f"replication-{name.lower().replace(' ', '')}.png", dpi=80)
 
@@ -83,7 +83,8 @@ def _draw(ax: Axes, panel: Panel) -> None:
             label=test,
         )
     ax.axhline(0.05, color=GREY, linestyle=":", zorder=0)
-    ax.set_xticks(x, map(str, values), fontsize=9)
+    if named or len(values) <= 5:
+        ax.set_xticks(x, map(str, values), fontsize=9)
     ax.set_title(panel.title, fontsize=10)
     ax.set_xlabel(panel.label)
     ax.spines[["top", "right"]].set_visible(False)
