@@ -15,7 +15,7 @@ from scipy import sparse
 from mechtest.arrays import Floats
 from mechtest.conditional.products import MAX_GROUPS, ProductSum, indicators, product_sum
 from mechtest.design.study import Variable
-from mechtest.kernels.features import coordinates, embed, kernel_features, standardise
+from mechtest.kernels.features import embed, kernel_features, standardise
 from mechtest.kernels.smoother import Smoother
 
 EXACT_ROWS = MAX_GROUPS
@@ -54,7 +54,7 @@ def kci(x: Variable, y: Variable, given: Sequence[Variable]) -> ProductSum | Non
 
 def _is_determined(variable: Variable, lines: Smoother) -> bool:
     """Whether a linear regression leaves nothing of it but rounding."""
-    values = indicators(variable.values) if variable.levels else coordinates(variable, ranked=False)
+    values = indicators(variable.values) if variable.levels else embed([variable], ranked=False)
     explained = np.square(values.T @ lines.basis).sum()
     return bool(explained >= (1 - 1e-10) * (values * values).sum())
 
@@ -65,7 +65,7 @@ def _unexplained(variable: Variable, smoother: Smoother) -> Floats:
     Taking a function of z from a variable leaves the hypothesis as it was. The kernel then works
     on the scale of the noise, and little is left for the regression of the features to miss.
     """
-    values = coordinates(variable, ranked=False)
+    values = embed([variable], ranked=False)
     if variable.levels:
         return values
     shares, fit = smoother.fit(values)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -108,12 +109,18 @@ def kernel_rounds(
     flips: Floats,
 ) -> Iterator[Rounds]:
     """KCI in each round, which is an array of shape (2, environments)."""
-    for first, second in rounds:
-        y, *given_first = at_rows([outcome, *given[0]], first)
-        a, *given_second = at_rows([treatment, *given[1]], second)
-        test = kci(a, y, given_first + given_second)
-        if test is not None:
-            yield Rounds(len(first), test.tail(np.r_[test.statistic, test.draws(flips)])[None])
+    # Rounds of one size are handed on together, since combining them costs a call each time.
+    for n_envs, same_size in groupby(rounds, key=lambda pair: pair.shape[1]):
+        pvalues = []
+        for first, second in same_size:
+            y, *given_first = at_rows([outcome, *given[0]], first)
+            a, *given_second = at_rows([treatment, *given[1]], second)
+            if (test := kci(a, y, given_first + given_second)) is not None:
+                pvalues.append(test.tail(np.append(test.statistic, test.draws(flips))))
+            if len(pvalues) * len(flips) >= _BATCH:
+                yield Rounds(n_envs, np.array(pvalues))
+                pvalues = []
+        yield Rounds(n_envs, np.array(pvalues))
 
 
 @dataclass(frozen=True, eq=False)

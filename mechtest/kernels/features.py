@@ -30,30 +30,43 @@ def fingerprint(columns: Floats) -> Floats:
     return (columns * np.exp(1 / np.arange(1, columns.shape[1] + 1))).sum(axis=1)
 
 
-def coordinates(variable: Variable, *, ranked: bool) -> Floats:
-    """Centred columns that do not depend on a variable's units or reference level.
+def embed(variables: Sequence[Variable], *, ranked: bool) -> Floats:
+    """Centred columns that do not depend on the variables' units or reference levels.
 
     A number is standardised or, if ``ranked``, replaced by its normal scores, which leave no
     outlier stranded. Any two levels of a category, or of a two-valued number, are 2 apart.
     """
-    distinct, codes, counts = np.unique(variable.values, return_inverse=True, return_counts=True)
-    n = len(codes)
-    if len(distinct) <= 2:
-        return 2 * (codes - codes.mean())[:, None]
-    if not variable.levels:
-        scores = ndtri((counts.cumsum() - (counts - 1) / 2) / (n + 1))[codes]
-        return standardise((scores if ranked else variable.values)[:, None])
+    # All variables go through each step together, as HGIC embeds a few rows hundreds of times.
+    values = np.array([variable.values for variable in variables], dtype=float)
+    upper = values > values.min(axis=1, keepdims=True)
+    two_valued = (upper <= (values == values.max(axis=1, keepdims=True))).all(axis=1)
+    numbers = standardise((_normal_scores(values) if ranked else values).T)
+    numbers = np.where(two_valued, 2 * (upper.T - upper.mean(axis=1)), numbers)
+    return np.hstack(
+        [
+            _indicators(variable) if variable.levels and not two_valued[i] else numbers[:, i, None]
+            for i, variable in enumerate(variables)
+        ]
+    )
+
+
+def _normal_scores(values: Floats) -> Floats:
+    """For each row of ``values``, with ties given the mean of their ranks."""
+    twice = np.empty(values.shape)
+    for out, row, order in zip(twice, values, values.argsort(axis=1), strict=True):
+        ordered = row[order]
+        out[order] = ordered.searchsorted(ordered, "left") + ordered.searchsorted(ordered, "right")
+    return np.asarray(ndtri((twice + 1) / 2 / (values.shape[1] + 1)))
+
+
+def _indicators(variable: Variable) -> Floats:
+    distinct, counts = np.unique(variable.values, return_counts=True)
     if len(distinct) > MAX_LEVELS:
         raise DataError(
             f"{variable.name} has {len(distinct):,} levels, and a kernel test takes at most "
             f"{MAX_LEVELS}. Merge rare levels, or leave it out if it identifies rows."
         )
-    return np.sqrt(2) * ((codes[:, None] == np.arange(len(distinct))) - counts / n)
-
-
-def embed(variables: Sequence[Variable], *, ranked: bool) -> Floats:
-    """The `coordinates` of one or more variables, side by side."""
-    return np.hstack([coordinates(variable, ranked=ranked) for variable in variables])
+    return np.sqrt(2) * ((variable.values[:, None] == distinct) - counts / counts.sum())
 
 
 def kernel_features(points: Floats, n_landmarks: int, bandwidth: float | None = None) -> Floats:

@@ -4,26 +4,26 @@ from scipy import stats
 
 from mechtest import DataError
 from mechtest.design.study import Variable
-from mechtest.kernels.features import coordinates, leading_features
+from mechtest.kernels.features import embed, leading_features
 from mechtest.kernels.smoother import Smoother
 
 
 def test_ranked_coordinates_are_normal_scores_with_ties_shared():
     values = np.random.default_rng(0).poisson(3, 50).astype(float)
     expected = stats.zscore(stats.norm.ppf(stats.rankdata(values) / 51))
-    np.testing.assert_allclose(coordinates(Variable("x", values), ranked=True)[:, 0], expected)
+    np.testing.assert_allclose(embed([Variable("x", values)], ranked=True)[:, 0], expected)
 
 
 @pytest.mark.parametrize("levels", ["ab", "abc"])
 def test_levels_are_equally_far_apart(levels):
     codes = np.r_[np.arange(len(levels)), np.zeros(20)]
-    points = coordinates(Variable("x", codes, tuple(levels)), ranked=False)[: len(levels)]
+    points = embed([Variable("x", codes, tuple(levels))], ranked=False)[: len(levels)]
     np.testing.assert_allclose(np.linalg.norm(points - np.roll(points, 1, axis=0), axis=1), 2)
 
 
 def test_an_identifier_is_refused():
     with pytest.raises(DataError, match="id has 300 levels"):
-        coordinates(Variable("id", np.arange(300.0), tuple(map(str, range(300)))), ranked=True)
+        embed([Variable("id", np.arange(300.0), tuple(map(str, range(300))))], ranked=True)
 
 
 def test_leading_features_are_new_orthonormal_and_follow_a_wave():

@@ -210,9 +210,11 @@ def test_a_share_with_its_denominator_is_not_taken_for_repeated_rows(data):
 
 
 def test_one_environment_in_other_units_does_not_reject_by_itself():
+    rng, env = np.random.default_rng(0), np.repeat(np.arange(30), 60)
     rejected = 0
-    for seed in range(40):
-        study = simulate.cohort(n_rows=60, size_spread=0, rng=seed)
-        study.data.loc[study.data.state == study.data.state[0], "bmi"] *= 10
-        rejected += study.fit(n_resamples=99).falsified
-    assert rejected <= 5
+    for _ in range(60):
+        rows = pd.DataFrame(rng.normal(size=(len(env), 3)), columns=["x", "a", "y"])
+        rows[["a", "y"]] += rng.normal(size=(30, 2))[env] * rows[["x"]].to_numpy()
+        rows.loc[env == 0, "x"] *= 1000
+        rejected += mechtest.fit("a ~ x", "y ~ a + x", rows, env, n_resamples=99).falsified
+    assert rejected <= 6
