@@ -160,3 +160,23 @@ def test_rows_that_change_between_reads(data, cut):
     parts = cut(data).map_partitions(lambda p: p[rng.random(len(p)) < 0.9], meta=data[:0])
     with pytest.raises(DataError, match="other rows on a later read"):
         mechtest.fit(*FORMULAS, parts, "site")
+
+
+@pytest.mark.parametrize(("name", "every"), [("x", 2000), ("age", 10), ("A", 500)])
+@pytest.mark.parametrize("code", [999999, -99999])
+def test_a_code_for_missing_values_gets_the_error_that_it_gets_in_memory(
+    data, cut, name, every, code
+):
+    data.loc[::every, name] = code
+    messages = []
+    for rows in (data, cut(data)):
+        with pytest.raises(DataError, match="swamp") as caught:
+            mechtest.fit("A ~ x + age", "Y ~ A + x + age", rows, "site")
+        messages.append(str(caught.value))
+    assert messages[0] == messages[1]
+
+
+def test_a_long_tail_or_a_spike_at_zero_is_no_code(data, agree):
+    data["rare"] = np.where(data["x"] > 2, 1000 * data["time"], 0)
+    data["tail"] = data["dose"] ** 3
+    agree("A ~ rare + tail", "Y ~ A + rare + tail", data, flexible=False)

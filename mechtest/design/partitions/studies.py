@@ -19,6 +19,7 @@ from mechtest.design.partitions.census import CHANGED, Batch, Census, take_censu
 from mechtest.design.partitions.learning import learn_coding
 from mechtest.design.partitions.reads import Parts
 from mechtest.design.partitions.request import check_request
+from mechtest.design.partitions.spreads import check_spreads, spreads_of
 from mechtest.design.partitions.tracing import trace
 from mechtest.design.responses import check_varies_within
 from mechtest.design.rows import date_notes
@@ -120,7 +121,8 @@ def open_partitions(
     census, tallies, wrapped = take_census(parts, request)
     recipe = _Recipe(census, *learn_coding(parts, census, traces, tallies, wrapped))
 
-    overview, change = parts.total(partial(_overview, recipe=recipe))
+    extents = {n: t.extent for n, t in tallies.items() if t.extent and len(t.counts) > 2}
+    overview, change, spreads = parts.total(partial(_overview, recipe=recipe, extents=extents))
     study = overview.study
     # An environment's least and greatest response show whether that varies there.
     treatment, outcome = (
@@ -131,6 +133,7 @@ def open_partitions(
     )
     outline = replace(study, treatment=treatment, outcome=outcome, unit_change=change.mean())
     check_varies_within(replace(outline, bounds=2 * np.arange(study.n_envs + 1)))
+    check_spreads(outline, spreads)
     return Partitions(outline, parts, recipe)
 
 
@@ -153,7 +156,9 @@ class _Overview:
         return _Overview(self.study, np.fmin(self.low, other.low), np.fmax(self.high, other.high))
 
 
-def _overview(partition: pd.DataFrame, recipe: _Recipe) -> tuple[Any, ...] | None:
+def _overview(
+    partition: pd.DataFrame, recipe: _Recipe, extents: Mapping[str, Extent]
+) -> tuple[Any, ...] | None:
     if (batch := recipe.census.batch(partition)) is None:
         return None
     study, evaluator = recipe.study(batch)
@@ -164,7 +169,7 @@ def _overview(partition: pd.DataFrame, recipe: _Recipe) -> tuple[Any, ...] | Non
         high[side, present] = np.maximum.reduceat(model.response.values, study.bounds[present])
     formulas = recipe.census.request.formulas
     change = slopes(evaluator, *formulas, study.treatment.response, study.row_weights)
-    return _Overview(_without_rows(study), low, high), change
+    return _Overview(_without_rows(study), low, high), change, spreads_of(study, extents)
 
 
 def _without_rows(study: Study) -> Study:
