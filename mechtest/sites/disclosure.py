@@ -91,7 +91,8 @@ def _screen(recipe: Recipe, cells: Cells, columns: Floats, rules: Rules, short: 
         tables = listing(dict.fromkeys(map(str, small)), 3)
         return Screening(short, None, f"the outcome has a small cell in the table of {tables}")
     if _uncovers(leverage, leverages(columns[:, kept]), 1 - rules.max_leverage).any():
-        return Screening(short, None, "one row's outcome would stand out from all the rest")
+        reason = "one row's outcome would stand out from all the rest, as a miscoded value does"
+        return Screening(short, None, reason)
     return Screening(short, kept, listing(causes, 3) if causes else "")
 
 

@@ -22,9 +22,14 @@ def read_summaries(recipe: Recipe, given: Any) -> list[Summary]:
     """One sound summary for each site, all of the same round, in the order of their names."""
     if isinstance(given, str | os.PathLike) and Path(given).expanduser().is_dir():
         given = sorted(Path(given).expanduser().glob("*.json"))
+    elif isinstance(given, str | os.PathLike):
+        raise ExchangeError(
+            f"{os.fspath(given)[:300]!r} is not a folder. Pass a list of summaries or of paths, "
+            "or the folder that holds them."
+        )
     elif isinstance(given, Mapping):
         given = given.values()
-    elif isinstance(given, str | os.PathLike | Summary) or not isinstance(given, Iterable):
+    elif isinstance(given, Summary) or not isinstance(given, Iterable):
         raise ExchangeError("summaries must be a list of summaries or of paths, or a folder.")
     summaries = sorted(map(Summary.load, given), key=lambda summary: summary.site)
     if len(summaries) < 2:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
@@ -115,12 +116,14 @@ def _lists(option: str, given: Any) -> dict[str, list[Any]]:
 
 def _flexible_terms(flexible: Any, formulas: Formulas) -> list[tuple[str, ...]]:
     if isinstance(flexible, str) or not isinstance(flexible, Iterable):
-        if flexible not in (True, False):
+        if not isinstance(flexible, bool | np.bool_):
             raise OptionError(f"flexible must be True, False or a list of terms; got {flexible!r}.")
         return formulas.every_flexible_term() if flexible else []
     terms = set()
     for term in flexible:
         if isinstance(term, str):
             term = [term] if term in formulas.names else [part.strip() for part in term.split(":")]
+        if not isinstance(term, list | tuple) or not all(isinstance(name, str) for name in term):
+            raise OptionError(f"A flexible term is text, such as 'age:dose'; got {term!r}.")
         terms.add(tuple(sorted(term)))
     return sorted(terms, key=lambda term: (len(term), term))

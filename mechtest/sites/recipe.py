@@ -14,6 +14,8 @@ import pandas as pd
 from mechtest.arrays import Floats, Ints
 from mechtest.design import Coding, Evaluator, Formula, Model, Study, Table, Variable, parse_pair
 from mechtest.design.columns import Column
+from mechtest.design.formulas import parse_formula
+from mechtest.design.grammar import mask
 from mechtest.design.responses import check_outcome, check_treatment
 from mechtest.errors import DataError, FormulaError, MechtestError, OptionError
 from mechtest.glm.basis import Layout
@@ -39,6 +41,8 @@ class Formulas:
         self.transforms = {f.label: check_transform(f, self.names) for f in factors}
         for transform in self.transforms.values():
             _check_kinds(transform, plan)
+        for formula in self.pair:
+            _check_removed_terms(formula.text, self.names)
         exposure = [] if plan.exposure is None else [plan.exposure]
         self.columns = sorted({*self.pair[0].columns, *self.pair[1].columns, *exposure})
 
@@ -65,6 +69,14 @@ class Formulas:
 
         context = {"center": center, "scale": scale, "standardize": scale}
         return Evaluator(table, context=context, coding=Coding(levels))
+
+
+def _check_removed_terms(text: str, names: tuple[str, ...]) -> None:
+    """A term after a minus is never run, but no plan that a site approves should hold code."""
+    signs = zip(text, mask(text), strict=True)
+    added = "".join("+" if masked == "-" else char for char, masked in signs)
+    for factor in parse_formula(added, names).factors.values():
+        check_transform(factor, names)
 
 
 def _check_kinds(transform: Transform, plan: Plan) -> None:

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from mechtest.arrays import Floats, Ints
 from mechtest.design import Frame, Study, complete_rows
+from mechtest.design.outliers import check_no_wild_values
 from mechtest.errors import DataError, OptionError
 from mechtest.glm.basis import models_of
 from mechtest.glm.families import check_range
@@ -33,7 +34,7 @@ _SITE = TypeAdapter(Name)
 
 def summarize(
     plan: Plan | PathLike,
-    rows: Any,
+    data: Any,
     *,
     site: str,
     request: Request | NextRound | PathLike | None = None,
@@ -51,7 +52,7 @@ def summarize(
     ----------
     plan : Plan or path
         The coordinator's plan. Its formulas are checked before anything is evaluated.
-    rows : DataFrame
+    data : DataFrame
         The site's own pandas, polars or Arrow table, with one row for each person.
     site : str
         The site's name in the results.
@@ -82,7 +83,9 @@ def summarize(
     """
     recipe = recipe_of(plan)
     name, rules = _options(site, min_rows=min_rows, min_cell=min_cell, max_leverage=max_leverage)
-    frame = Frame(rows)
+    if request is None and previous is not None:
+        raise OptionError("previous= is for a later round. Also pass that round's request=.")
+    frame = Frame(data)
     read = read_planned(recipe.plan, frame, recipe.formulas.columns, rules.min_cell)
     complete = np.flatnonzero(complete_rows(frame.n_rows, read.values())[0])
     if len(complete) < rules.min_rows:
@@ -99,6 +102,7 @@ def summarize(
     kept, short = tried[-1].kept, tried[-1].short
     if kept is None:
         raise refusal(name, recipe, table, rules, tried)
+    _check_no_codes(evaluated.study, kept)
 
     incomplete = frame.n_rows - len(complete)
     summary = Summary(
@@ -144,6 +148,20 @@ def _check_responses(recipe: Recipe, study: Study) -> None:
             raise DataError(
                 f"{model.response.name!r} has values that the plan's family ({family}) cannot "
                 "describe. Correct them, or ask for a plan with another family."
+            ) from None
+
+
+def _check_no_codes(study: Study, kept: Ints) -> None:
+    """Refuse, as `fit` does, a code such as 999999 that too many rows have to be withheld."""
+    for term in {term.name: term for model in models_of(study) for term in model.terms}.values():
+        alone = replace(study.outcome, terms=(replace(term, values=term.values[kept]),))
+        try:
+            check_no_wild_values(replace(study, treatment=alone, outcome=alone))
+        except DataError:  # Its own message gives a row's value, and the range of the rest.
+            raise DataError(
+                f"{term.name!r} has values so far from the rest that they would swamp them. If "
+                "they stand for missing values, set them to NaN. If they are real, cap them, or "
+                "ask for a plan that transforms the column."
             ) from None
 
 

@@ -181,3 +181,8 @@ def test_a_treatment_that_varies_in_no_site_is_refused(data, planned, federate):
 def test_sites_is_there_after_import_and_pydantic_is_not():
     code = "import sys, mechtest; assert 'pydantic' not in sys.modules; mechtest.sites.plan"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_misspelt_folder_is_named(planned, tmp_path):
+    with pytest.raises(sites.ExchangeError, match="inbx' is not a folder"):
+        sites.combine(planned(), tmp_path / "inbx")

@@ -151,3 +151,30 @@ def test_a_common_label_that_the_plan_lacks_is_shown(planned, people):
 def test_bad_options_of_a_site(planned, people, options):
     with pytest.raises(OptionError, match=next(iter(options))):
         sites.summarize(planned(), people(), **{"site": "Leeds"} | options)
+
+
+@pytest.mark.parametrize("removed", ["print(age)", "age:I(age.real)", "(sex + age[0])"])
+def test_a_term_that_is_taken_away_must_be_on_the_list_too(planned, removed):
+    with pytest.raises(FormulaError, match="not allowed in a plan"):
+        planned(f"dose ~ age + sex + I(age - 5) - {removed}")
+    assert planned("dose ~ age * sex - age:sex - 1")
+
+
+@pytest.mark.parametrize("flexible", [[1], [("age", 1)], [None], 1.0])
+def test_flexible_terms_must_be_text(planned, flexible):
+    with pytest.raises(OptionError, match="flexible"):
+        planned(flexible=flexible)
+
+
+def test_a_common_code_for_missing_values_is_refused_without_quoting_any(planned, people):
+    rows = people(400, 3)
+    rows.loc[::21, "age"] = 999999
+    with pytest.raises(DataError, match=r"^'age' has values so far\D*$"):
+        sites.summarize(planned(), data=rows, site="Leeds")
+    with pytest.raises(DataError, match="'age' runs from"):
+        sites.fit_pooled(planned(), rows, "site")
+
+
+def test_an_earlier_summary_is_not_ignored_for_want_of_a_request(planned, people):
+    with pytest.raises(OptionError, match="request="):
+        sites.summarize(planned(), people(), site="Leeds", previous="round2.json")
