@@ -11,8 +11,6 @@ from scipy.special import ndtri
 from mechtest.arrays import Bools, Floats
 from mechtest.trial.estimates import Estimates
 
-SCREENING = ("expcs", "exocs")
-
 
 @dataclass(frozen=True, eq=False)
 class GroupEstimates:
@@ -46,10 +44,11 @@ class GroupEstimates:
 def combine(estimates: GroupEstimates, method: str, alpha: float) -> Floats:
     """Estimate, low and high for each group that is not covered. An envelope has no estimate."""
     targets = estimates.within(~estimates.covered)
-    used = estimates.passed(alpha) | (method not in SCREENING)
+    passed = estimates.passed(alpha)
     limits = np.full((targets.value.shape[1], 3), np.nan)
-    if not used.any():
+    if not passed.any():
         return limits
+    used = passed | (method in ("simple", "meta"))
     if method in ("expcs", "simple"):
         low, high = targets.limits(alpha / 2 if method == "expcs" else alpha)
         limits[:, 1], limits[:, 2] = low[used].min(axis=0), high[used].max(axis=0)

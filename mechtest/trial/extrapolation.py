@@ -8,14 +8,13 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from mechtest.design import EngineName, caller_context
-from mechtest.errors import OptionError, check_choice
+from mechtest.errors import OptionError, check_choice, check_flag
 from mechtest.report.result import warn
 from mechtest.resampling import check_alpha
-from mechtest.trial.combine import SCREENING, combine
+from mechtest.trial.combine import combine
 from mechtest.trial.extrapolation_results import ExtrapolationResult
 from mechtest.trial.group_estimates import from_rows, from_table
 from mechtest.trial.inputs import TRIAL, read_studies
-from mechtest.trial.pairing import check_flexible
 from mechtest.trial.setting import Setting
 
 Method = Literal["expcs", "exocs", "simple", "meta"]
@@ -56,7 +55,8 @@ def extrapolate(
         terms are crossed. Groups without a row in the trial are the ones extrapolated to.
     method : {"expcs", "exocs", "simple", "meta"}
         The span of the passing studies' intervals; their random-effects meta-analysis; or, for
-        comparison, either of those over all studies, whether they pass or not.
+        comparison, either of those over all studies, whether they pass or not. If none passes,
+        no method gives an interval.
     estimates : DataFrame, optional
         In place of formulas and rows, a table with the columns ``study``, ``group``,
         ``estimate`` and ``std_error`` (or ``se``). Give ratios as logarithms.
@@ -84,7 +84,7 @@ def extrapolate(
     [3]
     """
     check_choice("method", method, get_args(Method))
-    check_flexible(flexible)
+    flexible = check_flag("flexible", flexible)
     alpha = check_alpha(alpha)
     notes: list[str] = []
     if estimates is not None:
@@ -94,6 +94,8 @@ def extrapolate(
                 "Give either estimates, or formulas with the studies' rows. With estimates, "
                 "trial= is the trial's label in the column 'study'."
             )
+        if not flexible or engine != "formulaic":
+            raise OptionError("With estimates no model is fitted. Leave flexible and engine out.")
         found = from_table(estimates, "trial" if trial is None else trial)
         setting, lost = None, {}
     elif formula_a is None or formula_y is None or trial is None or groups is None:
@@ -117,13 +119,10 @@ def extrapolate(
         setting = Setting.of(rows, formula_a, formula_y, selection, flexible, grouped=True)
         lost, notes = dict(rows.lost), [*rows.notes, *notes]
 
+    if "trial" in found.studies:
+        raise OptionError("The results call the trial 'trial', so give that study another name.")
     if not found.passed(alpha).any():
-        consequence = (
-            "so there is no interval"
-            if method in SCREENING
-            else f"but method={method!r} uses them all the same: do not rely on its intervals"
-        )
-        notes.append(warn(f"Every study disagrees with the trial, {consequence}."))
+        notes.append(warn("Every study disagrees with the trial, so there is no interval."))
     return ExtrapolationResult(
         method=method,
         alpha=alpha,

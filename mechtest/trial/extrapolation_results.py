@@ -23,7 +23,7 @@ from mechtest.report.document import (
 )
 from mechtest.report.result import Reportable, row_fields
 from mechtest.trial import plots
-from mechtest.trial.combine import SCREENING, GroupEstimates
+from mechtest.trial.combine import GroupEstimates
 from mechtest.trial.estimates import Estimates
 from mechtest.trial.setting import Setting
 from mechtest.trial.summary import interval, percent
@@ -205,7 +205,7 @@ class ExtrapolationResult(Reportable):
             verdict += " A rejection cannot tell confounding from a failure to transport."
         if self._found.covered.all():
             return f"{verdict} The trial has rows in every group, so none was extrapolated to."
-        if not self.kept and self.method in SCREENING:
+        if not self.kept:
             return f"{verdict} No interval is given for the groups that the trial left out."
         return f"{verdict} Each group's interval {what}. {relies}"
 

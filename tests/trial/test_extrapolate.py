@@ -77,7 +77,7 @@ def test_the_screen_spends_half_of_alpha_over_the_covered_groups(nudge, kept):
     assert extrapolate(estimates=table).kept == kept
 
 
-@pytest.mark.parametrize("method", ["expcs", "exocs"])
+@pytest.mark.parametrize("method", ["expcs", "exocs", "simple", "meta"])
 def test_no_interval_if_every_study_is_rejected(method):
     with pytest.warns(MechtestWarning, match="Every study"):
         result = extrapolate(estimates=TABLE.query("study in ['trial', 'c']"), method=method)
@@ -150,3 +150,14 @@ def test_bad_rows_and_options(made):
         on(made, estimates=TABLE)
     with pytest.raises(OptionError, match="estimates="):
         extrapolate(TABLE)
+
+
+@pytest.mark.parametrize("option", [{"flexible": False}, {"engine": "patsy"}])
+def test_options_of_the_models_are_refused_with_a_table(option):
+    with pytest.raises(OptionError, match="no model is fitted"):
+        extrapolate(estimates=TABLE, **option)
+
+
+def test_no_other_study_may_be_called_the_trial():
+    with pytest.raises(OptionError, match="another name"):
+        extrapolate(estimates=TABLE.query("group == 'adults'"), trial="a")
