@@ -9,7 +9,7 @@ import pandas as pd
 
 from mechtest.arrays import Floats, Seed
 from mechtest.design import EngineName, caller_context
-from mechtest.errors import OptionError, check_choice
+from mechtest.errors import OptionError, check_choice, check_flag
 from mechtest.report.result import warn
 from mechtest.resampling import check_alpha, check_resamples, generator, min_p, tail_share
 from mechtest.trial import mmr, overlap
@@ -17,7 +17,7 @@ from mechtest.trial.adaptive import adaptive_components
 from mechtest.trial.arms import check_groups
 from mechtest.trial.estimates import Effects, cell_counts, weighted_effects
 from mechtest.trial.inputs import TRIAL, Studies, read_studies
-from mechtest.trial.pairing import check_flexible, pair
+from mechtest.trial.pairing import pair
 from mechtest.trial.results import TrialResult
 from mechtest.trial.sample import Sample
 from mechtest.trial.setting import Setting
@@ -113,7 +113,7 @@ def against_trial(
     True
     """
     check_choice("method", method, get_args(Method))
-    check_flexible(flexible)
+    flexible = check_flag("flexible", flexible)
     alpha, rng = check_alpha(alpha), generator(rng)
     n_resamples = _check_draws(n_resamples, method, alpha)
     if method == "gate" and groups is None:
@@ -153,9 +153,13 @@ def against_trial(
         published = mmr.published_signals(sample, studies.arms.levels, method == "mmr", rng)
         verdict = _mmr(method, sample, published, n_resamples, rng, progress)
     notes = list(studies.notes)
+    overlap_table = overlap.overlap_table(sample, comparison, isolated, setting.arms)
     if overlap.is_poor(isolated):
-        note = overlap.poor_overlap_note(isolated, weighted=method == "adaptive")
-        notes.append(note if method == "adaptive" else warn(note))
+        notes.append(
+            overlap.weighting_note(overlap_table)
+            if method == "adaptive"
+            else warn(overlap.extrapolation_note(isolated))
+        )
     return TrialResult(
         method=method,
         alpha=alpha,
@@ -166,7 +170,7 @@ def against_trial(
         _setting=setting,
         _effects=effects,
         _subgroups=subgroup_table(labels, by_group, alpha),
-        _overlap=overlap.overlap_table(sample, comparison, isolated, setting.arms),
+        _overlap=overlap_table,
         _witness=Witness(sample, comparison.gap, published, int(rng.integers(2**63))),
     )
 

@@ -54,7 +54,7 @@ def from_rows(
             where = f"{title} in the group {labels[code]!r}"
             overlap.check_arms(sample, carried.propensity, sample.group == code, where)
         if overlap.is_poor(isolated):
-            notes.append(warn(f"In {title}: {overlap.poor_overlap_note(isolated, weighted=False)}"))
+            notes.append(warn(f"In {title}: {overlap.extrapolation_note(isolated)}"))
         found.append(astuple(observational_effects(sample, carried.signal, members)))
     trial = trial_effects(sample, members_of(sample.group, codes[covered]))
     observational = Estimates(*np.stack(found, axis=1))

@@ -21,7 +21,7 @@ _POOR_SHARE = 0.1
 def assess(
     sample: Sample, selection: Floats, propensity: Floats | None, among: Bools, title: str
 ) -> Floats:
-    """For each study and arm, the share of people with few counterparts in the other study.
+    """For each study and arm, the share of people whose kind is rare in the other study.
 
     Studies, or observational arms, that the covariates tell apart perfectly are refused.
     """
@@ -95,18 +95,30 @@ def is_poor(shares: Floats) -> bool:
     return bool(shares[0].max() > _POOR_SHARE)
 
 
-def poor_overlap_note(shares: Floats, *, weighted: bool) -> str:
-    """What poor overlap means for a test that is, or is not, ``weighted`` by overlap."""
-    found = (
-        f"Overlap is poor: {shares[0].max():.0%} of the trial have few counterparts in an "
-        "observational arm."
-    )
-    if weighted:
-        return f"{found} The test gives them little weight, so it says little about them."
+def weighting_note(table: pd.DataFrame) -> str:
+    """What poor overlap costs the default test, from its `overlap_table`.
+
+    Weights follow the number of counterparts and not their share, so a study that is large
+    enough has plenty even for isolated people.
+    """
+    trial = table.loc["trial"]
     return (
-        f"{found} This method extrapolates to them, and can then reject a valid study too often. "
-        "The default method of against_trial does not."
+        f"{_poor(trial['isolated'].max())} The test gives less weight to people with fewer "
+        f"counterparts, which leaves {trial['effective'].round().sum():,.0f} effective rows of the "
+        f"trial's {trial['rows'].sum():,}. It says nothing about those who have none."
     )
+
+
+def extrapolation_note(shares: Floats) -> str:
+    """What poor overlap means for a method that does not weight by it."""
+    return (
+        f"{_poor(shares[0].max())} This method extrapolates to them, and can then reject a valid "
+        "study too often. The default method of against_trial does not."
+    )
+
+
+def _poor(share: float) -> str:
+    return f"Overlap is poor: {share:.0%} of the trial are of kinds rare in an observational arm."
 
 
 def overlap_table(

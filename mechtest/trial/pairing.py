@@ -9,7 +9,7 @@ import numpy as np
 
 from mechtest.arrays import Floats, Ints
 from mechtest.design import Variable
-from mechtest.errors import DataError, OptionError
+from mechtest.errors import DataError
 from mechtest.glm.flexible import flexible_matrix
 from mechtest.trial.basis import Basis, orthonormal_basis
 from mechtest.trial.inputs import Predictors, Studies
@@ -19,11 +19,6 @@ from mechtest.trial.working import fit_working
 MAX_CELLS = 300_000_000
 _MAX_FLEXIBLE = 100
 _ROWS_PER_FLEXIBLE = 8
-
-
-def check_flexible(flexible: object) -> None:
-    if flexible not in (True, False):
-        raise OptionError(f"flexible must be True or False; got {flexible!r}.")
 
 
 def pair(studies: Studies, study: int, *, flexible: bool, by_group: bool = False) -> Sample:

@@ -61,14 +61,17 @@ class TrialResult(TestResult):
         """The ``trial``'s effect, the ``observational`` one and their ``gap``, with intervals.
 
         They are averages over the people whom both studies represent; for the z-tests, over the
-        trial's. With controls only, they are mean outcomes.
+        trial's. With controls only, they are mean outcomes, and only the gap has a p-value.
         """
         rows = {
             name: np.hstack([each.value, each.se, *each.limits(self.alpha), each.pvalue])
             for name, each in vars(self._effects).items()
         }
         columns = ["estimate", "std_error", "low", "high", "pvalue"]
-        return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
+        table = pd.DataFrame.from_dict(rows, orient="index", columns=columns)
+        if self._setting.one_arm:
+            table.loc[["trial", "observational"], "pvalue"] = np.nan
+        return table
 
     @property
     def subgroups(self) -> pd.DataFrame:
@@ -79,8 +82,8 @@ class TrialResult(TestResult):
     def overlap(self) -> pd.DataFrame:
         """By study and arm: ``rows``, ``effective`` rows after weighting, and ``isolated``.
 
-        The last is the share of people at whose covariates the other study is less than a tenth
-        as well represented as it is overall.
+        The last is the share of people whose covariates are under a tenth as common in the other
+        study as in their own. If that study is much larger, they may still have counterparts.
         """
         return self._overlap.copy()
 

@@ -43,7 +43,7 @@ class Setting:
             formula_a,
             formula_y,
             selection,
-            bool(flexible),
+            flexible,
             grouped,
             arms=tuple(map(studies.arms.label, studies.arms.compared)),
             outcome=outcome.name,

@@ -46,8 +46,8 @@ def report(result: TrialResult) -> Report:
 
 _TABLE_NOTE = (
     "A gap is the observational figure less the trial's. Effective rows are what is left after "
-    "weighting towards the people whom both studies represent. Isolated people have few "
-    "counterparts in the other study."
+    "weighting towards the people whom both studies represent. Isolated people are of a kind "
+    "that is under a tenth as common in the other study as in their own."
 )
 
 

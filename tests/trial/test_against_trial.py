@@ -177,6 +177,7 @@ def test_external_controls_are_compared_on_outcomes(method):
     shifted = test(observational=controls.assign(Y=controls["Y"] + 1))
     assert shifted.falsified
     assert shifted.effects.loc["gap", "estimate"] == pytest.approx(1, abs=0.3)
+    assert shifted.effects["pvalue"].isna().tolist() == [True, True, False]
     assert shifted.lost == {"the trial's other arm": made.trial["A"].sum()}
 
 
@@ -202,7 +203,7 @@ def test_published_methods_warn_of_poor_overlap():
     made = simulate.trial(poor_overlap=True)
     with pytest.warns(MechtestWarning, match="Overlap is poor"):
         on(made, method="ate")
-    assert "little weight" in on(made).notes[0]
+    assert "less weight" in on(made).notes[0]
     assert not on(simulate.trial()).notes
 
 
@@ -217,3 +218,10 @@ def test_cps_controls_differ_from_those_of_nsw():
     )
     assert result.falsified
     assert result.subgroups.loc["True", "low"] > 0
+    effective = result.overlap.loc["trial", "effective"].item()
+    assert f"{effective:.0f} effective rows of the trial's 260" in result.notes[-1]
+
+
+def test_a_list_of_groups_may_hold_a_formula(run):
+    listed, crossed = run(groups=["X5", "~ I(X1 > 0)"]), run(groups="~ C(X5) + I(X1 > 0)")
+    pd.testing.assert_frame_equal(listed.subgroups, crossed.subgroups)
