@@ -10,8 +10,11 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from numbers import Integral
 from typing import TypeAlias
+
+LOST_BECAUSE = "Lost because"  # the one field whose value is a phrase
 
 _NUMERIC = re.compile(r"[\[(<>≤≥ ]*[-+]?(\d[\d,.]*(e[-+]?\d+)?|inf)%?([,;] .*)?[\])*]*|-|")
 
@@ -129,9 +132,16 @@ def pvalue(p: float | None) -> str:
     return "<0.0001" if p < 0.0001 else f"{p:.4f}"
 
 
+def label(name: object) -> str:
+    """A label as its owner would write it: "(S02, 1)" for two columns, and a date without 00:00."""
+    if isinstance(name, tuple):
+        return f"({', '.join(map(label, name))})"
+    return str(name).removesuffix(" 00:00:00") if isinstance(name, datetime) else str(name)
+
+
 def listing(names: Iterable[object], most: int = 5) -> str:
     """Names for use in a sentence: "a, b and c", or "a, b and 7 more"."""
-    words = [str(name) for name in names]
+    words = list(map(label, names))
     if len(words) > most:
         words[most:] = [f"{len(words) - most:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

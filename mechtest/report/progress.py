@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterable
 from typing import TypeVar
 
+from mechtest.errors import check_flag
+
 Item = TypeVar("Item")
 
 DELAY_SECONDS = 2.0
@@ -17,7 +19,7 @@ def track(
     By default the bar appears after two seconds, and only in a terminal or a notebook.
     ``progress=True`` shows it at once and anywhere; ``progress=False`` never does.
     """
-    if not (_watched() if progress is None else progress):
+    if not (_watched() if progress is None else check_flag("progress", progress)):
         return iterable
     # The text bar works in a notebook too, where tqdm.auto warns if ipywidgets is missing.
     from tqdm import tqdm

@@ -17,7 +17,7 @@ import pandas as pd
 from mechtest.arrays import Floats
 from mechtest.errors import MechtestWarning
 from mechtest.report import html, record
-from mechtest.report.document import Report, listing, number, pvalue
+from mechtest.report.document import LOST_BECAUSE, Report, listing, number, pvalue
 
 if TYPE_CHECKING:
     from mechtest.report.summary import Summary
@@ -124,6 +124,20 @@ class TestResult(Reportable):
         """Whether the test rejects at level ``alpha``. False is no proof that all is well."""
         return bool(self.pvalue <= self.alpha)
 
+    @property
+    def _floor(self) -> str:
+        """Words to follow a p-value that only more draws could lower; otherwise nothing."""
+        draws = self.null_distribution
+        return "" if draws is None else at_floor(self.pvalue, len(draws))
+
+    @property
+    def _too_few_draws(self) -> str:
+        """Such as "9 null draws", if so few could never reject; otherwise nothing."""
+        draws = self.null_distribution
+        if draws is None or (len(draws) + 1) * self.alpha >= 1:
+            return ""
+        return f"{len(draws)} null draws"
+
     def __repr__(self) -> str:
         return (
             f"<{type(self).__name__} {self.method}: statistic {number(self.statistic)}, "
@@ -135,6 +149,11 @@ class TestResult(Reportable):
         return {**{name: getattr(self, name) for name in names}, **super()._record()}
 
 
+def at_floor(p: float, draws: int) -> str:
+    """Such as "the smallest that 999 draws can give", if that is true of the p-value."""
+    return f"the smallest that {draws:,} draws can give" if p * (draws + 1) < 1 + 1e-9 else ""
+
+
 def row_fields(nobs: int, lost: Mapping[str, int]) -> list[tuple[str, str]]:
     """The header fields that count the rows used, and those lost by cause."""
     causes = {cause: int(rows) for cause, rows in lost.items() if rows}
@@ -142,7 +161,7 @@ def row_fields(nobs: int, lost: Mapping[str, int]) -> list[tuple[str, str]]:
     if causes:
         largest_first = sorted(causes.items(), key=lambda item: -item[1])
         counted = [f"{cause} ({rows:,})" for cause, rows in largest_first]
-        fields.append(("Lost because", listing(counted, most=len(counted))))
+        fields.append((LOST_BECAUSE, listing(counted, most=len(counted))))
     return fields
 
 

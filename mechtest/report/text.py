@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from mechtest.report.document import Block, Fields, Notes, Paragraph, Report, Table
+from mechtest.report.document import LOST_BECAUSE, Block, Fields, Notes, Paragraph, Report, Table
 from mechtest.report.layout import GAP, panels, width
 
 PAGE = 80
@@ -47,13 +47,17 @@ def _fields(pairs: Sequence[tuple[str, str]]) -> Iterator[str]:
     waiting = [(f"{label}:", value) for label, value in pairs]
     while waiting:
         couple = waiting[:2]
-        if len(couple) == 2 and all(width(" ".join(pair)) <= _HALF for pair in couple):
+        if len(couple) == 2 and all(_is_short(*pair) for pair in couple):
             yield "    ".join(
                 label + _pad(value, _HALF - width(label), right=True) for label, value in couple
             )
             del waiting[:2]
         else:
             yield from _row(waiting.pop(0), [margin, PAGE - margin - GAP])
+
+
+def _is_short(label: str, value: str) -> bool:
+    return label != f"{LOST_BECAUSE}:" and width(f"{label} {value}") <= _HALF
 
 
 def _table(table: Table, widths: list[int]) -> Iterator[str]:
