@@ -9,6 +9,7 @@ from mechtest.conditional import HgicResult, TransportabilityResult, hgic, trans
 from mechtest.errors import DataError, FormulaError, MechtestError, MechtestWarning, OptionError
 from mechtest.mechanism.estimates import from_estimates
 from mechtest.mechanism.fit import fit
+from mechtest.mechanism.interpret.bias import Bias
 from mechtest.mechanism.models import from_models
 from mechtest.mechanism.results import MechanismResult
 from mechtest.trial import ExtrapolationResult, TrialResult, against_trial, extrapolate
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from mechtest import sites
 
 __all__ = [
+    "Bias",
     "Comparison",
     "DataError",
     "ExtrapolationResult",

@@ -27,6 +27,11 @@ RATES_ASSUMPTION = (
     "environments which treat more do not otherwise do better or worse, as they would if their "
     "hidden case mix differed"
 )
+_TOO_ALIKE = "the environments are too few, or too alike in whom they favour for treatment"
+_NO_COVARIATE = (
+    "the outcome formula has no covariate, so there are no kinds of person for an environment to "
+    "favour"
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +52,8 @@ class Bias:
         Whether the environments' overall treatment rates were used.
     units : str
         The scale of all four numbers.
+    why_unbounded : str
+        The reason for infinite limits; empty if they are finite.
     """
 
     estimate: float
@@ -56,6 +63,7 @@ class Bias:
     alpha: float
     use_rates: bool
     units: str
+    why_unbounded: str = ""
 
     @property
     def bounded(self) -> bool:
@@ -100,17 +108,18 @@ class Slope:
     variance: float = 0.0
     strength_variance: float = 0.0
     df: float = 1.0
+    why_unbounded: str = _TOO_ALIKE
 
     def at(self, alpha: float, use_rates: bool) -> Bias:
         """Fieller's interval, centred. It is the whole line unless D is clearly above zero."""
         quantile = float(stdtrit(self.df, 1 - alpha / 2))
         room = self.strength**2 - quantile**2 * self.strength_variance
-        limits = math.nan, -math.inf, math.inf
+        limits, why = (math.nan, -math.inf, math.inf), self.why_unbounded
         if self.strength > 0 and room > 0:
             margin = quantile * math.sqrt(self.variance / room)
             least, most = sorted([self.estimate, self.straight])
-            limits = self.estimate, least - margin, most + margin
-        return Bias(*limits, self.usual, alpha, use_rates, self.units)
+            limits, why = (self.estimate, least - margin, most + margin), ""
+        return Bias(*limits, self.usual, alpha, use_rates, self.units, why)
 
 
 class _CommonEffect:
@@ -196,6 +205,8 @@ def fit_slope(effect: Effect, leanings: Leanings, use_rates: bool) -> Slope:
     grams = own_grams(outcome)
     common = _CommonEffect(grams, outcome.estimates, overlap)
     usual = float(effect.contrast @ (common.theta + outcome.origin))
+    if not use_rates and len(linear.term_names) == 1:
+        return Slope(usual, effect.units, why_unbounded=_NO_COVARIATE)
     instrument = _Instrument(leanings, use_rates)
     within = linear.within
     df = int(np.count_nonzero(within.df)) - 2
