@@ -7,9 +7,9 @@ bias, so the curve is smooth.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain
 
 import numpy as np
@@ -31,6 +31,10 @@ LEAST_ALPHA = 0.001
 _NULL_TAIL = 200  # null draws that are to lie beyond the critical value
 _COST_PER_TERM = 3  # matched to simulated studies of 8 to 80 environments and 5 to 11 terms
 _BATCH = 2**21  # numbers in one batch of studies
+_MOST_KEPT = 4  # batches that a search keeps, rather than draw them for each bias
+_LARGEST = 2.0**16  # in units of bias. Power has long stopped rising, and rounding would set in
+
+_Batch = tuple[Floats, Floats, Floats, Ints]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +108,13 @@ class Design:
         error = self.n_envs / (self.n_envs + PRIOR_ENVIRONMENTS) ** 2
         return (1 + _COST_PER_TERM * len(self.overlap) * error) ** -0.5
 
+    @cached_property
+    def _unit(self) -> float:
+        """The bias whose shift, summed over environments, is as large as one's outcome spread."""
+        true_shift = self.outcome.scoring()[1].rotation @ self.shift @ self.treatment.spread
+        size = float(np.linalg.norm(true_shift)) * self.n_envs**0.5
+        return 1 / size if size else math.inf
+
     def resized(self, n_envs: int) -> Design:
         """The design with so many environments, evenly taken from these in order of precision."""
         order = np.argsort(np.einsum("sii->s", self.outcome.precision))
@@ -118,15 +129,18 @@ class Design:
 
     def power(self, biases: Floats, alpha: float, progress: bool | None = False) -> Floats:
         """The share of simulated studies that the test rejects, at each bias."""
+        return self._rates(biases, alpha, self._studies(alpha, progress))
+
+    def _rates(self, biases: Floats, alpha: float, studies: Iterable[_Batch]) -> Floats:
         if least_pvalue(self.n_envs) > alpha:
             return np.zeros(len(biases))
-        biases = np.abs(biases) * self._efficiency
+        largest = _LARGEST * self._unit if math.isfinite(self._unit) else 0.0
+        biases = np.minimum(np.abs(biases) * self._efficiency, largest)
         fit_a, scores_a = self.treatment.scoring()
         true_shift = self.shift @ self.treatment.spread
         scorings = [self.outcome.scoring(b**2 * true_shift @ true_shift.T) for b in biases]
         found: list[list[Floats]] = [[] for _ in biases]
-        shuffles = math.ceil(_NULL_TAIL / (alpha * N_STUDIES))
-        for true_a, drawn_a, drawn_y, orders in self._studies(shuffles, progress):
+        for true_a, drawn_a, drawn_y, orders in studies:
             values_a = scores_a.shrinkage @ fit_a.centre(drawn_a)
             moved = self.shift @ true_a
             for batches, bias, (fit, scores) in zip(found, biases, scorings, strict=True):
@@ -141,14 +155,17 @@ class Design:
             rates.append(np.mean(shared_pvalues(statistics[:, 0], null) <= alpha))
         return np.array(rates)
 
-    def _studies(
-        self, shuffles: int, progress: bool | None
-    ) -> Iterator[tuple[Floats, Floats, Floats, Ints]]:
+    def _batching(self, alpha: float) -> tuple[int, int]:
+        """The random matchings of each study, and the studies in a batch."""
+        shuffles = math.ceil(_NULL_TAIL / (alpha * N_STUDIES))
+        size = self.n_envs * (sum(self.overlap.shape) + shuffles) + self.overlap.size
+        return shuffles, max(_BATCH // size, 1)
+
+    def _studies(self, alpha: float, progress: bool | None = False) -> Iterator[_Batch]:
         """Batches of true and estimated α, unconfounded γ̂, and random matchings of the two."""
         rng = np.random.default_rng(0)
         noise_a, noise_y = (power(s.precision, -0.5)[0] for s in (self.treatment, self.outcome))
-        size = self.n_envs * (sum(self.overlap.shape) + shuffles) + self.overlap.size
-        step = max(_BATCH // size, 1)
+        shuffles, step = self._batching(alpha)
         for first in track(range(0, N_STUDIES, step), label="Power", progress=progress):
             count = min(step, N_STUDIES - first)
             orders = permutations(rng, shuffles * count, self.n_envs).reshape(shuffles, count, -1)
@@ -157,15 +174,16 @@ class Design:
 
     def detectable(self, target: float, alpha: float, progress: bool | None = False) -> float:
         """The bias at which power reaches the target; infinite if none does."""
-        true_shift = self.outcome.scoring()[1].rotation @ self.shift @ self.treatment.spread
-        if not true_shift.any():
+        unit = self._unit
+        if math.isinf(unit):
             return math.inf
-        # At this bias the shift, summed over environments, is as large as one's outcome spread.
-        unit = 1 / (np.linalg.norm(true_shift) * self.n_envs**0.5)
+        is_small = _MOST_KEPT * self._batching(alpha)[1] >= N_STUDIES
+        kept = list(self._studies(alpha)) if is_small else None
 
         @cache
         def rate(exponent: float) -> float:
-            return float(self.power(np.array([unit * 2**exponent]), alpha)[0])
+            studies = kept or self._studies(alpha)
+            return float(self._rates(np.array([unit * 2**exponent]), alpha, studies)[0])
 
         low, high = -4.0, 12.0
         for _ in track(range(8), label="Detectable bias", progress=progress):
