@@ -123,6 +123,7 @@ def conclude(
         nobs=int(setting.environments["rows"].sum()),
         n_envs=len(setting.environments),
         _evidence=evidence,
+        _quiet=options.progress is False,
         **fields,
     )
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 MODELS = ("treatment", "outcome")
 FEWEST_ROWS = 5  # for an environment's own counts and coefficients to be saved
+_TELLING = "none treated|all treated|no events|only events"
 
 
 class PlainFits:
@@ -79,6 +80,7 @@ class MechanismResult(TestResult, Interpretable):
     _verdict: Verdict
     _fits: tuple[PlainFits, PlainFits]
     _evidence: Evidence | None = None
+    _quiet: bool = False
 
     @classmethod
     def of(
@@ -96,7 +98,9 @@ class MechanismResult(TestResult, Interpretable):
 
     @cached_property
     def _findings(self) -> Findings:
-        return Findings(self._evidence, self._setting, self._verdict, self.method, self.alpha)
+        return Findings(
+            self._evidence, self._setting, self._verdict, self.method, self.alpha, self._quiet
+        )
 
     @property
     def tests(self) -> pd.DataFrame:
@@ -208,14 +212,15 @@ class MechanismResult(TestResult, Interpretable):
 
         ``mean`` is the coefficient in an average environment, ``sd`` its standard deviation
         between them with sampling noise taken out, ``se`` the sampling error in a typical one,
-        and ``real_share`` the share of the observed variance that is not noise.
+        and ``real_share`` the share of the observed variance that is not noise. An intercept is
+        read at covariates of zero, as in `params_a` and `params_y`.
         """
         return self._variation.copy()
 
     @cached_property
     def _variation(self) -> pd.DataFrame:
         if self._evidence is None:
-            spreads = [plain_spread(fits.get()) for fits in self._fits]
+            spreads = [plain_spread(fits.get(), self._withheld) for fits in self._fits]
         else:
             sides = self._evidence.treatments, [self._evidence.outcome]
             spreads = [pooled_spread(each) for each in sides]
@@ -285,15 +290,23 @@ class MechanismResult(TestResult, Interpretable):
         )
         return self
 
-    def _shareable(self) -> tuple[Setting, tuple[PlainFits, PlainFits], Bools]:
-        """The setting and the fits without what would expose a row, and where that was."""
-        table = self._setting.environments
-        withheld = (table["rows"] < FEWEST_ROWS).to_numpy()
+    @property
+    def _withheld(self) -> Bools:
+        """The environments whose own fits would expose a row."""
+        withheld = (self._setting.environments["rows"] < FEWEST_ROWS).to_numpy()
         for fits in self._fits:
             withheld = withheld | fits.get().interpolates
+        return withheld
+
+    def _shareable(self) -> tuple[Setting, tuple[PlainFits, PlainFits], Bools]:
+        """The setting and the fits without what would expose a row, and where that was."""
+        table, withheld = self._setting.environments, self._withheld
         counts = {name: table[name].mask(withheld) for name in ("treated", "events")}
+        # A status such as "only events" would tell each of those few rows' outcomes.
+        vague = table["status"].str.replace(_TELLING, "too few rows", regex=True)
+        status = table["status"].mask(table["rows"] < FEWEST_ROWS, vague)
         treatment, outcome = (fits.without(withheld) for fits in self._fits)
-        setting = replace(self._setting, environments=table.assign(**counts))
+        setting = replace(self._setting, environments=table.assign(**counts, status=status))
         return setting, (treatment, outcome), withheld
 
     def _record(self) -> dict[str, Any]:

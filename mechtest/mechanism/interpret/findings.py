@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Bools
-from mechtest.errors import MechtestError, OptionError
+from mechtest.errors import MechtestError, OptionError, check_flag
 from mechtest.mechanism.dependence import Verdict
 from mechtest.mechanism.evidence import Evidence, Mechanism
 from mechtest.mechanism.interpret import influence, shape
@@ -40,11 +40,23 @@ class Findings:
         verdict: Verdict,
         method: str,
         alpha: float,
+        quiet: bool = False,
     ) -> None:
         self._evidence, self._setting, self._verdict = evidence, setting, verdict
-        self._method, self._alpha = method, alpha
+        self._method, self._alpha, self._quiet = method, alpha, quiet
         self._absent = f"it needs the default method, and this is method={method!r}."
         self._kept: dict[Hashable, Any] = {}
+
+    def progress(self, asked: bool | None = None) -> bool | None:
+        """Whether to show a bar. Unless a call says otherwise, a quiet fit's result is quiet."""
+        if asked is None:
+            return False if self._quiet else None
+        return check_flag("progress", asked)
+
+    @property
+    def pair_draws(self) -> int:
+        draws = self._verdict.draws.shape[1]
+        return max(min(draws, _PAIR_DRAWS), draws // 5)
 
     def _keep(self, key: Hashable, what: str, make: Callable[[Evidence], Found]) -> Found:
         if key not in self._kept:
@@ -89,8 +101,7 @@ class Findings:
 
     def pairs(self) -> pd.DataFrame:
         def make(evidence: Evidence) -> pd.DataFrame:
-            draws = self._verdict.draws.shape[1]
-            found = compare_pairs(evidence, self.points(), max(min(draws, _PAIR_DRAWS), draws // 5))
+            found = compare_pairs(evidence, self.points(), self.pair_draws, self.progress())
             correlation, z, pvalues = (each.ravel() for each in found)
             terms_a, terms_y = self._setting.treatment.columns, self._setting.outcome.columns
             columns = {
@@ -132,6 +143,7 @@ class Findings:
 
     def leave_one_out(self, progress: bool | None = None, *, quick: bool = False) -> pd.DataFrame:
         """With ``quick``, only the few environments that carry most evidence are refitted."""
+        progress = self.progress(progress)
 
         def make(evidence: Evidence) -> pd.DataFrame:
             environments = self._setting.environments

@@ -35,7 +35,7 @@ class _WithSquares(PermutedProducts):
 
 
 def compare_pairs(
-    evidence: Evidence, points: tuple[Points, Points], n_resamples: int
+    evidence: Evidence, points: tuple[Points, Points], n_resamples: int, progress: bool | None
 ) -> tuple[Floats, Floats, Floats]:
     """Each pair's correlation, z and max-T p-value, as (treatment terms, outcome terms)."""
     test = _in_terms(evidence, points)
@@ -43,13 +43,13 @@ def compare_pairs(
     observed = _studentise(test.observed, squares, len(test.outcome))
     # The draws are made twice, because with hundreds of terms they would not fit in memory.
     total, count = np.zeros(observed.shape), 0
-    for draws in _null_draws(test, n_resamples):
+    for draws in _null_draws(test, n_resamples, progress):
         total += np.einsum("ijb,ijb->ij", draws, draws)
         count += draws.shape[2]
     scale = np.sqrt((total + observed**2) / (count + 1)) + _TINY
     largest = [
         (np.abs(draws) / scale[..., None]).max(axis=(0, 1), initial=0.0)
-        for draws in _null_draws(test, n_resamples)
+        for draws in _null_draws(test, n_resamples, progress)
     ]
     z, null = (observed / scale).T, np.concatenate(largest)
     pvalues = np.array([tail_share(row, null) for row in np.abs(z)])
@@ -81,11 +81,11 @@ def _rescaled(to_terms: Floats, scores: Floats, points: Points) -> Floats:
     return to_terms * (known / lengths)[:, None]
 
 
-def _null_draws(test: Dependence, n_resamples: int) -> Iterator[Floats]:
+def _null_draws(test: Dependence, n_resamples: int, progress: bool | None) -> Iterator[Floats]:
     """Batches of null products, each over its own √Σx²r²."""
     rng = np.random.default_rng(0)
     grid = _WithSquares(rng, len(test.outcome), n_resamples)
-    for products in track(test.null_products(rng, grid), label="Pairs"):
+    for products in track(test.null_products(rng, grid), label="Pairs", progress=progress):
         yield _studentise(products, grid.squares, len(test.outcome))
 
 

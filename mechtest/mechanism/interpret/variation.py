@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from mechtest.arrays import Floats
+from mechtest.arrays import Bools, Floats
 from mechtest.glm.environments import Coefficients
 from mechtest.mechanism.evidence import Side
 from mechtest.mechanism.setting import Setting
@@ -37,8 +37,13 @@ def pooled_spread(sides: Sequence[Side]) -> Floats:
     return np.hstack(parts)
 
 
-def plain_spread(fits: Coefficients) -> Floats:
-    """The same without weighting, over the environments that estimate every term."""
+def plain_spread(fits: Coefficients, withheld: Bools) -> Floats:
+    """The same without weighting, over the environments that estimate every term.
+
+    Withheld ones stay out where two others remain: a subtraction would get them from the mean.
+    """
     complete = np.isfinite(fits.bse).all(axis=1)
+    if np.count_nonzero(complete & ~withheld) >= 2:
+        complete &= ~withheld
     params, noise = fits.params[complete], (fits.bse[complete] ** 2).mean(axis=0)
     return np.array([params.mean(axis=0), params.var(axis=0, ddof=1) - noise, noise])

@@ -104,6 +104,7 @@ class Interpretable(ABC):
             raise OptionError(
                 f"bias must be a finite number, or a list of up to {_MOST_BIASES:,}; got {bias!r}."
             )
+        progress = self._findings.progress(progress)
         rates = self._design(n_envs).power(sizes.astype(float).ravel(), self.alpha, progress)
         return rates if sizes.ndim else float(rates[0])
 
@@ -128,7 +129,7 @@ class Interpretable(ABC):
             raise OptionError(
                 f"power must lie between the test's level, {self.alpha:g}, and 1; got {power!r}."
             )
-        return self._design(n_envs).detectable(power, self.alpha, progress)
+        return self._design(n_envs).detectable(power, self.alpha, self._findings.progress(progress))
 
     def _design(self, n_envs: int | None) -> Design:
         design = self._findings.design()
