@@ -5,9 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from mechtest.errors import OptionError
 from mechtest.mechanism.interpret.bias import RATES_ASSUMPTION
-from mechtest.mechanism.interpret.describe import fragility, level, missed_curves, stated, too_few
+from mechtest.mechanism.interpret.describe import (
+    fragility,
+    is_centred,
+    level,
+    missed_curves,
+    overall,
+    term_name,
+    too_few,
+)
+from mechtest.mechanism.interpret.power import LEAST_ALPHA
 from mechtest.mechanism.setting import LEFT_OUT, OK
 from mechtest.report.document import (
     Block,
@@ -16,11 +27,11 @@ from mechtest.report.document import (
     Paragraph,
     Report,
     Table,
-    listing,
+    label,
     number,
     pvalue,
 )
-from mechtest.report.result import row_fields
+from mechtest.report.result import at_floor, row_fields
 
 if TYPE_CHECKING:
     from mechtest.mechanism.results import MechanismResult
@@ -41,6 +52,7 @@ _OPTIONS = {
 }
 _MOST_TERMS = 15  # rows for each model in the table of coefficients
 _MOST_PAIRS = 3
+_MOST_LABELS = 3
 _MOST_REFITS = 1000  # environments that a summary will refit only to report separation
 
 
@@ -106,11 +118,13 @@ def _bias(result: MechanismResult) -> list[Block]:
     ]
     title = f"How large could the bias be? ({bias.units})"
     words = f"The bias assumes that {bias.assumption}."
-    if not bias.bounded:
-        words = (
-            "The environments say nothing about the bias: they are too few, or too alike in whom "
-            "they favour for treatment."
+    if not result.falsified and not bias.low <= 0 <= bias.high:
+        words += (
+            " Its interval leaves out zero although the test did not reject: it looks for this "
+            "one pattern, where the test allows for having looked at any."
         )
+    if not bias.bounded:
+        words = f"The study says nothing about the bias: {bias.why_unbounded}."
         if result.bias(use_rates=True).bounded:
             words += f" .bias(use_rates=True) gives limits, assuming that {RATES_ASSUMPTION}."
     return [Table(title, ["", "estimate", f"{bias.coverage} interval"], rows), Paragraph(words)]
@@ -119,12 +133,22 @@ def _bias(result: MechanismResult) -> list[Block]:
 def _pairs(result: MechanismResult) -> list[Block]:
     pairs = result._findings.pairs()
     strongest = pairs.dropna().head(_MOST_PAIRS)
+    centred = is_centred(result)
     rows = [
-        [treatment, outcome, f"{correlation:z.2f}", pvalue(p)]
-        for treatment, outcome, correlation, _, p in strongest.itertuples(index=False)
+        [*(term_name(term, centred=centred) for term in terms), f"{correlation:z.2f}", pvalue(p)]
+        for *terms, correlation, _, p in strongest.itertuples(index=False)
     ]
     title = f"Which terms move together most? ({len(rows)} of {len(pairs):,} pairs; see .pairs)"
-    return [Table(title, ["treatment term", "outcome term", "correlation", "adjusted p"], rows)]
+    least, words = pairs["pvalue"].min(), []
+    if floor := at_floor(least, result._findings.pair_draws):
+        words.append(f"An adjusted p of {pvalue(least)} is {floor}.")
+    if least <= result.alpha and not result.falsified:
+        words.append(
+            "A pair is significant although the test did not reject. The pairs are a second "
+            "look, which adds its own false findings: follow it up, but report the test's p-value."
+        )
+    header = ["treatment term", "outcome term", "correlation", "adjusted p"]
+    return [Table(title, header, rows), Paragraph(" ".join(words))]
 
 
 def _variation(result: MechanismResult, model: str) -> Table:
@@ -133,14 +157,14 @@ def _variation(result: MechanismResult, model: str) -> Table:
     if len(table) > _MOST_TERMS:
         title += f" (first {_MOST_TERMS} of {len(table)}; see .variation)"
     rows = [
-        [term, number(mean), number(sd), number(se), f"{share:.0%}"]
+        [term_name(term), number(mean), number(sd), number(se), f"{share:.0%}"]
         for term, mean, sd, se, share in table.head(_MOST_TERMS).itertuples()
     ]
     return Table(title, ["term", "mean", "SD between", "typical SE", "not noise"], rows)
 
 
 def conclusion(result: MechanismResult) -> str:
-    verdict = f"at {level(result)} ({stated(result.pvalue)})."
+    verdict = f"at {level(result)} ({overall(result)})."
     if lacking := too_few(result):
         remedy = (
             "mechtest.transportability can reject with as few as two, on a stronger assumption."
@@ -162,8 +186,18 @@ def conclusion(result: MechanismResult) -> str:
     return (
         f"Not falsified {verdict} This is not evidence that the study is unconfounded. The test "
         "misses a confounder when environments are few or small, or when they assign treatment "
-        "in much the same way."
+        f"in much the same way. {_power_pointer(result)}"
     )
+
+
+def _power_pointer(result: MechanismResult) -> str:
+    try:
+        result.bias()  # Power is refused for the same models.
+    except OptionError:
+        return ""
+    if result.alpha < LEAST_ALPHA:
+        return ""
+    return "See .power(bias) and .detectable_bias() for what this study could have detected."
 
 
 def _shape_notes(result: MechanismResult) -> list[str]:
@@ -183,8 +217,16 @@ def _environment_notes(result: MechanismResult) -> list[str]:
     if status.empty:
         return []
     each = status.str.split("; ").explode()
-    causes = [f"{cause} in {listing(own.index, 3)}" for cause, own in each.groupby(each.to_numpy())]
+    causes = [
+        f"{cause} in {len(own):,} ({result._setting.env_name} = {_first_labels(own.index)})"
+        for cause, own in each.groupby(each.to_numpy())
+    ]
     return [
         f"{len(status):,} of the environments cannot support a full fit of their own: "
         f"{'; '.join(causes)}. The test uses what each can tell. See .environments."
     ]
+
+
+def _first_labels(labels: pd.Index) -> str:
+    shown = ", ".join(map(label, labels[:_MOST_LABELS]))
+    return f"{shown}, ..." if len(labels) > _MOST_LABELS else shown

@@ -9,7 +9,7 @@ from mechtest.errors import OptionError
 from mechtest.mechanism.interpret.calibration import least_pvalue
 from mechtest.mechanism.interpret.shape import LEVEL
 from mechtest.mechanism.setting import ModelNames
-from mechtest.report.document import listing, number, pvalue
+from mechtest.report.document import label, listing, number, pvalue
 from mechtest.version import __version__
 
 if TYPE_CHECKING:
@@ -37,6 +37,26 @@ def stated(p: float) -> str:
     return f"p {shown.replace('<', '< ') if '<' in shown else '= ' + shown}"
 
 
+def overall(result: MechanismResult) -> str:
+    """The result's own p-value, with a word if it could not have been smaller."""
+    floor = result._floor
+    if not floor and result.pvalue <= least_pvalue(result.n_envs):
+        floor = f"the smallest that {result.n_envs} environments can give"
+    return ", ".join(filter(None, [stated(result.pvalue), floor]))
+
+
+def term_name(term: str, *, centred: bool = False) -> str:
+    """A term, with where it is read if it is an intercept."""
+    if term.rpartition(": ")[2] != "Intercept":
+        return term
+    return f"{term} ({'average row' if centred else 'at zero'})"
+
+
+def is_centred(result: MechanismResult) -> bool:
+    """Whether the pairs read an intercept at the average row, which takes the rows to know."""
+    return result.method in ("adaptive", "kernel")
+
+
 def level(result: MechanismResult) -> str:
     return f"the {100 * result.alpha:.4g}% level"
 
@@ -45,8 +65,7 @@ def too_few(result: MechanismResult) -> str:
     """What the test has too few of ever to reject, such as "3 environments"; or nothing."""
     if least_pvalue(result.n_envs) > result.alpha:
         return f"{result.n_envs} environments"
-    draws = result._verdict.draws.shape[1]
-    return f"{draws} null draws" if (draws + 1) * result.alpha < 1 else ""
+    return result._too_few_draws
 
 
 def fragility(result: MechanismResult) -> str:
@@ -61,7 +80,8 @@ def fragility(result: MechanismResult) -> str:
     needed = table["pvalue"][table["refitted"] & ~table["falsified"]].sort_values(ascending=False)
     if needed.empty:
         return ""
-    without = f"without {result._setting.env_name} {needed.index[0]}, {stated(needed.iloc[0])}"
+    named = f"{result._setting.env_name} {label(needed.index[0])}"
+    without = f"without {named}, {stated(needed.iloc[0])}"
     if len(needed) == 1:
         return f"One environment carries the rejection: {without}."
     return f"Leaving out any one of several environments undoes the rejection: {without}."
@@ -142,7 +162,7 @@ def _results(result: MechanismResult) -> list[str]:
             f"With only {lacking} the test could not have rejected at {level(result)}, so its "
             f"result ({stated(result.pvalue)}) says nothing about confounding."
         ]
-    verdict = f"rejected at {level(result)} ({stated(result.pvalue)})"
+    verdict = f"rejected at {level(result)} ({overall(result)})"
     if result.falsified:
         finding = (
             f"Independence was {verdict}, which means either that there is unmeasured confounding "
@@ -160,7 +180,7 @@ def _bias(result: MechanismResult) -> str:
         return ""
     usual = f"The usual within-environment estimate was {number(bias.usual)} ({bias.units})"
     if not bias.bounded:
-        return f"{usual}; the differences between environments put no bound on its bias."
+        return f"{usual}; its bias could not be bounded, because {bias.why_unbounded}."
     return (
         f"{usual}. Assuming that {bias.assumption}, its bias was estimated at "
         f"{number(bias.estimate)} ({bias.coverage} confidence interval {bias.interval})."

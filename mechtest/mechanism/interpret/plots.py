@@ -12,8 +12,9 @@ import pandas as pd
 
 from mechtest.arrays import Floats
 from mechtest.errors import OptionError, check_choice
-from mechtest.mechanism.interpret.describe import level, stated
+from mechtest.mechanism.interpret.describe import is_centred, level, overall, stated, term_name
 from mechtest.mechanism.interpret.terms import Points
+from mechtest.mechanism.setting import ModelNames
 from mechtest.report import plotting
 from mechtest.report.document import listing, number
 from mechtest.report.plotting import BLUE, DIVERGING, GREY, VERMILION, axes, plain
@@ -46,6 +47,11 @@ def _position(term: object, terms: Sequence[str], model: str) -> int:
 
 def _title(ax: Axes, *lines: str) -> None:
     ax.set_title("\n".join(plain(line, 66) for line in lines), fontsize="medium")
+
+
+def _axis_label(term: str, model: ModelNames, *, centred: bool = False) -> str:
+    name = term_name(term, centred=centred)
+    return f"{'Coefficient of ' * (name == term)}{name} in the model of {model.response}"
 
 
 def _coefficients(
@@ -82,11 +88,8 @@ def _coefficients(
     ax.set(xlim=limits[0], ylim=limits[1])
     outside = int(((values < limits[:, :1]) | (values > limits[:, 1:])).any(axis=0).sum())
 
-    centred = "pvalue" in pairs and result.method != "estimates"
     for axis, model, term in zip((ax.xaxis, ax.yaxis), models, chosen, strict=True):
-        is_level = centred and term.rpartition(": ")[2] == "Intercept"
-        what = f"{term}, at the average row," if is_level else f"Coefficient of {term}"
-        axis.set_label_text(plain(f"{what} in the model of {model.response}", 54))
+        axis.set_label_text(plain(_axis_label(term, model, centred=is_centred(result)), 54))
     row = pairs[(pairs.iloc[:, 0] == chosen[0]) & (pairs.iloc[:, 1] == chosen[1])].iloc[0]
     title = f"Correlation {row['correlation']:z.2f}"
     title += f", adjusted {stated(row['pvalue'])}" if "pvalue" in pairs else ""
@@ -131,7 +134,7 @@ def _null(result: MechanismResult, ax: Axes | None, test: str | None = None) -> 
     ax.set(xlabel=f"{name.capitalize()} statistic", ylabel="Null draws", xlim=(0, None))
     ax.legend(loc="upper center", framealpha=0.9)
     about = f"{result._setting.treatment.response} and {result._setting.outcome.response}"
-    _title(ax, f"Do the models of {about} move together? Overall {stated(result.pvalue)}")
+    _title(ax, f"Do the models of {about} move together?", f"Overall {overall(result)}")
     return ax
 
 
@@ -161,8 +164,9 @@ def _forest(
         table["low"].fillna(-np.inf),
         table["high"].fillna(np.inf),
         reference=result._variation["mean"][model, term],
+        zero=term_name(term) == term,  # An intercept of zero is no null hypothesis.
         highlight=table["firth"],
-        xlabel=f"Coefficient of {term} in the model of {models[model].response}",
+        xlabel=_axis_label(term, models[model]),
         ylabel=setting.env_name,
     )
     title = f"Each environment's own fit, with its {100 * (1 - result.alpha):.4g}% interval"
@@ -193,8 +197,9 @@ def _pairs(result: MechanismResult, ax: Axes | None) -> Axes:
         colour = "white" if abs(value) > 0.6 else "black"
         ax.text(column, row, text, ha="center", va="center", color=colour, fontsize=9)
     slanted: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(columns)), [plain(term, 30) for term in columns], **slanted)
-    ax.set_yticks(range(len(rows)), [plain(term, 30) for term in rows])
+    names = {t: plain(term_name(t, centred=is_centred(result)), 30) for t in (*columns, *rows)}
+    ax.set_xticks(range(len(columns)), [names[term] for term in columns], **slanted)
+    ax.set_yticks(range(len(rows)), [names[term] for term in rows])
     ax.set_xlabel(plain(f"Terms in the model of {setting.treatment.response}", 50))
     ax.set_ylabel(plain(f"Terms in the model of {setting.outcome.response}", 40))
     title = f"* Significant at {level(result)}, allowing for all {len(pairs):,} pairs"
@@ -219,8 +224,11 @@ def _leave_one_out(result: MechanismResult, ax: Axes | None) -> Axes:
         ax.plot(table["pvalue"][~same], rows[~same], "D", color=VERMILION, label="verdict changes")
     least = min(table["pvalue"].min(), result.pvalue, result.alpha)
     ax.set(xscale="log", xlim=(least / 2, 1.2), ylim=(len(table) - 0.4, -0.6))
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.tick_params(axis="x", which="minor", labelbottom=False)
+    steps = (1, 2, 5) if least > 0.005 else (1,)
+    ticks = [step / 10**power for power in range(8) for step in steps]
+    ticks = [tick for tick in ticks if least / 2 <= tick <= 1]
+    ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    ax.minorticks_off()
     ax.set_yticks(rows, [plain(label, 40) for label in table.index], fontsize=9)
     ax.set(xlabel="p-value", ylabel=plain(f"{result._setting.env_name} left out", 40))
     ax.legend(loc="best", fontsize=9)
@@ -229,11 +237,15 @@ def _leave_one_out(result: MechanismResult, ax: Axes | None) -> Axes:
 
 
 def _power(result: MechanismResult, ax: Axes | None, n_envs: int | None = None) -> Axes:
+    from scipy.interpolate import PchipInterpolator
+
     detectable, bias = result.detectable_bias(n_envs=n_envs), result.bias()
-    biases = np.linspace(0, 1.6 * detectable if math.isfinite(detectable) else abs(bias.usual), 17)
-    rates = result.power(biases, n_envs=n_envs)
+    largest = 1.6 * detectable if math.isfinite(detectable) else abs(bias.usual) or 1.0
+    # Between nine points a monotone curve errs by less than the simulation does.
+    simulated, biases = np.linspace(0, largest, 9), np.linspace(0, largest, 81)
+    curve = PchipInterpolator(simulated, result.power(simulated, n_envs=n_envs))
     ax = axes(ax)
-    ax.plot(biases, rates, color=BLUE)
+    ax.plot(biases, curve(biases), color=BLUE)
     if math.isfinite(detectable):
         ax.plot(detectable, 0.8, "D", color=VERMILION, label=f"80% power at {number(detectable)}")
     if abs(bias.usual) <= biases[-1]:
@@ -242,7 +254,8 @@ def _power(result: MechanismResult, ax: Axes | None, n_envs: int | None = None) 
     ax.set(xlabel=plain(f"Bias ({bias.units})", 60), ylabel="Chance that the test rejects")
     ax.set(xlim=(0, None), ylim=(0, 1.02))
     ax.legend(loc="best", fontsize=9)
-    _title(ax, f"Power with {n_envs or result.n_envs:,} environments like these")
+    title = f"Power with {n_envs or result.n_envs:,} environments like these"
+    _title(ax, title + ("" if math.isfinite(detectable) else ": no bias reaches 80%"))
     return ax
 
 

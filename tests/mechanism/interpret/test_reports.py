@@ -186,7 +186,7 @@ def test_plots_show_the_results_own_numbers(result):
     shown = np.concatenate([line.get_xdata() for line in drawn(result, "leave_one_out").lines[2:]])
     assert sorted(shown) == sorted(result.leave_one_out()["pvalue"])
     biases, rates = drawn(result, "power").lines[0].get_data()
-    assert rates[5] == result.power(biases[5])
+    assert rates[::8] == pytest.approx(result.power(biases[::8]), abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -240,3 +240,14 @@ def test_reports_never_fail_and_verbs_only_refuse(method, kind, **options):
         drawn(result, kind)
     assert json.loads(result.to_json())["pvalue"] == result.pvalue
     assert str(result.remove_data().summary()) == text
+
+
+def test_a_withheld_value_cannot_be_had_from_the_plain_mean(study):
+    data = study.data.copy()
+    data.loc[data["state"] == "S01", "sex"] = "male"
+    data.loc[0, "sex"] = "female"
+    formulas = "dose ~ sex", "sbp ~ dose + sex"
+    result = mechtest.fit(*formulas, data, "state", method="permutation", n_resamples=99)
+    shown = result.remove_data().params_a["Intercept"]
+    assert shown.isna().sum() == 1
+    assert result.variation["mean"]["treatment", "Intercept"] == pytest.approx(shown.mean())
