@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,8 @@ from mechtest.design import EngineName, build_study, caller_context
 from mechtest.errors import MechtestError, MechtestWarning
 from mechtest.glm.families import FamilyLike
 from mechtest.mechanism.fit import check_options, fit_study
-from mechtest.mechanism.results import MechanismResult, least_pvalue
+from mechtest.mechanism.interpret.describe import too_few
+from mechtest.mechanism.results import MechanismResult
 from mechtest.report.document import Fields, Notes, Paragraph, Report, Table, listing, pvalue
 from mechtest.report.progress import track
 from mechtest.report.result import Reportable, TestResult, row_fields, warn
@@ -88,6 +89,22 @@ class Comparison(Reportable):
             )
         return pd.DataFrame(rows).astype({"falsified": "boolean"})
 
+    def remove_data(self) -> Self:
+        """Drop the rows from each of ``results``, in place, so that the comparison can be shared.
+
+        Returns
+        -------
+        Comparison
+        """
+        for result in self.results.values():
+            if isinstance(result, MechanismResult):
+                result.remove_data()
+        return self
+
+    def _record(self) -> dict[str, Any]:
+        names = ("formula_a", "formula_y", "env", "nobs", "n_envs", "alpha", "lost", "notes")
+        return {**{name: getattr(self, name) for name in names}, **super()._record()}
+
     def __repr__(self) -> str:
         rejecting = sum(result.falsified for result in self.results.values())
         return f"<Comparison: {rejecting} of {len(self.results)} applicable tests reject>"
@@ -101,6 +118,11 @@ class Comparison(Reportable):
             else:
                 outcome = ["-", f"note {reasons.index(self._reasons[name]) + 1}"]
             rows.append([name, _IN_BRIEF[kind], *outcome])
+        floors = [
+            f"The p-value of {name} is {result._floor}."
+            for name, result in self.results.items()
+            if result._floor
+        ]
         fields = [
             ("Treatment model", self.formula_a),
             ("Outcome model", self.formula_y),
@@ -128,7 +150,7 @@ class Comparison(Reportable):
                     "No test that fails to reject shows that there is no confounding.",
                     "How to read this",
                 ),
-                Notes([*(f"Does not apply. {reason}" for reason in reasons), *self.notes]),
+                Notes([*(f"Does not apply. {reason}" for reason in reasons), *floors, *self.notes]),
             ],
         )
 
@@ -221,8 +243,9 @@ def compare(
             except MechtestError as error:
                 reasons[test.name] = str(error)
                 continue
-        if isinstance(result, MechanismResult) and least_pvalue(result.n_envs) > options.alpha:
-            reasons[test.name] = f"With {result.n_envs} environments it could never reject."
+        lacking = too_few(result) if isinstance(result, MechanismResult) else result._too_few_draws
+        if lacking:
+            reasons[test.name] = f"With {lacking} it could never reject."
             continue
         results[test.name] = result
         for warning in caught:
