@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from mechtest.arrays import Bools, Floats
-from mechtest.design.study import Study
+from mechtest.design.study import Model
 from mechtest.errors import DataError
 
 # In ranges of the other values. Past this gap, one row can make the default test reject.
@@ -14,15 +16,20 @@ _LEAST_VARYING = 0.05  # below this share, the rest are a spike, as at a dose of
 _GLANCE = 256
 
 
-def check_no_wild_values(study: Study) -> None:
-    """Refuse a numeric term with values, such as 999999, that lie far beyond all the others.
+def plain_columns(*models: Model) -> dict[str, Floats]:
+    """The numeric responses, and the terms that are a column as it stands.
 
     Transformed terms are left alone: a power widens any gap, and a logarithm is the remedy.
     """
-    terms = {term.name: term for model in (study.treatment, study.outcome) for term in model.terms}
-    for name, term in terms.items():
-        if term.variables == {name} and (wild := _wild(term.values)).any():
-            far, rest = term.values[wild], term.values[~wild]
+    terms = {t.name: t.values for model in models for t in model.terms if t.variables == {t.name}}
+    return terms | {m.response.name: m.response.values for m in models if not m.response.levels}
+
+
+def check_no_wild_values(columns: Mapping[str, Floats]) -> None:
+    """Refuse a column with values, such as 999999, that lie far beyond all the others."""
+    for name, values in columns.items():
+        if (wild := _wild(values)).any():
+            far, rest = values[wild], values[~wild]
             raise DataError(
                 f"{name!r} runs from {rest.min():g} to {rest.max():g}, but for {len(far):,} of its "
                 f"values, such as {far[0]:g}, which would swamp the rest. If they stand for "
@@ -33,9 +40,10 @@ def check_no_wild_values(study: Study) -> None:
 def _wild(values: Floats) -> Bools:
     """The values beyond a gap of `MAX_GAP` times the range of the rest, if there is one."""
     none = np.zeros(len(values), dtype=bool)
-    # This spares most columns a sort. The middle half of a few rows is within the rest's range.
+    # This spares most columns a sort. The densest half of a few rows is within the rest's range.
     few = np.sort(values[:: -(-len(values) // _GLANCE)])
-    if (few[len(few) * 3 // 4] - few[len(few) // 4]) * MAX_GAP > np.ptp(values):
+    half = len(few) // 2
+    if (few[half:] - few[: len(few) - half]).min() * MAX_GAP > np.ptp(values):
         return none
     distance = np.abs(values - np.median(values))
     ordered = np.sort(distance)[len(values) // 2 :]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mechtest.arrays import Floats, Ints
-from mechtest.design.outliers import check_no_wild_values
+from mechtest.design.outliers import check_no_wild_values, plain_columns
 from mechtest.design.study import Study
 from mechtest.errors import DataError, OptionError
 from mechtest.glm.basis import Basis, Layout, Total, learn_basis, models_of
@@ -55,7 +55,7 @@ def in_memory(study: Study) -> Total:
 
 
 def adaptive(study: Study, options: Options) -> MechanismResult:
-    check_no_wild_values(study)
+    check_no_wild_values(plain_columns(*models_of(study)))
     return adaptive_over(in_memory(study), study, options, partial(fits_in_memory, study))
 
 

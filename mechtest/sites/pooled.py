@@ -10,7 +10,7 @@ from mechtest.arrays import Seed
 from mechtest.design import Frame, complete_rows
 from mechtest.design.effects import unit_change
 from mechtest.design.environments import arrange, check_environments, read_groups
-from mechtest.design.outliers import check_no_wild_values
+from mechtest.design.outliers import check_no_wild_values, plain_columns
 from mechtest.design.responses import check_varies_within
 from mechtest.design.rows import check_rows_left
 from mechtest.glm.basis import models_of
@@ -71,7 +71,7 @@ def fit_pooled(
         notes=tuple(plan_notes(recipe)) if recipe.plan.flexible else (),
     )
     check_varies_within(study)
-    check_no_wild_values(study)
+    check_no_wild_values(plain_columns(*models_of(study)))
     for model, family in zip(models_of(study), recipe.families, strict=True):
         check_range(family, model.response, "The plan's family")
     fits = partial(fits_in_memory, study)

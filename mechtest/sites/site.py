@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from mechtest.arrays import Floats, Ints
 from mechtest.design import Frame, Study, complete_rows
-from mechtest.design.outliers import check_no_wild_values
+from mechtest.design.outliers import check_no_wild_values, plain_columns
 from mechtest.errors import DataError, OptionError
 from mechtest.glm.basis import models_of
 from mechtest.glm.families import check_range
@@ -153,13 +153,12 @@ def _check_responses(recipe: Recipe, study: Study) -> None:
 
 def _check_no_codes(study: Study, kept: Ints) -> None:
     """Refuse, as `fit` does, a code such as 999999 that too many rows have to be withheld."""
-    for term in {term.name: term for model in models_of(study) for term in model.terms}.values():
-        alone = replace(study.outcome, terms=(replace(term, values=term.values[kept]),))
+    for name, values in plain_columns(*models_of(study)).items():
         try:
-            check_no_wild_values(replace(study, treatment=alone, outcome=alone))
+            check_no_wild_values({name: values[kept]})
         except DataError:  # Its own message gives a row's value, and the range of the rest.
             raise DataError(
-                f"{term.name!r} has values so far from the rest that they would swamp them. If "
+                f"{name!r} has values so far from the rest that they would swamp them. If "
                 "they stand for missing values, set them to NaN. If they are real, cap them, or "
                 "ask for a plan that transforms the column."
             ) from None

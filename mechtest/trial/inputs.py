@@ -16,13 +16,12 @@ from mechtest.design import (
     EngineName,
     Frame,
     Stack,
-    Study,
     Term,
     Variable,
     build_stack,
     parse_formula,
 )
-from mechtest.design.outliers import check_no_wild_values
+from mechtest.design.outliers import check_no_wild_values, plain_columns
 from mechtest.errors import DataError, FormulaError, OptionError
 from mechtest.trial.arms import Arms, check_allocation, find_arms
 
@@ -106,7 +105,7 @@ def read_studies(
     source = np.repeat(np.arange(len(frames)), np.diff(stack.bounds))
     arms = find_arms(stack.treatment.response, source, stack.titles)
     _check_outcomes_alike(stack)
-    _check_no_codes(stack)
+    check_no_wild_values(plain_columns(stack.treatment, stack.outcome))
     n_trial = stack.bounds[1]
     chance = np.full(n_trial, np.clip(arms.codes[:n_trial].mean(), 1e-3, 1 - 1e-3))
     if allocation is not None:
@@ -165,16 +164,6 @@ def _check_baseline_only(stack: Stack) -> None:
             raise FormulaError(
                 f"{role} uses {min(misused)!r}. Only what is known before treatment belongs there."
             )
-
-
-def _check_no_codes(stack: Stack) -> None:
-    """Refuse a code such as 999999 in a term, or in the outcome, whose means are reported."""
-    model, response = stack.outcome, stack.outcome.response
-    if not response.levels:
-        as_term = Term(response.name, response.values, frozenset([response.name]))
-        model = replace(model, terms=(*model.terms, as_term))
-    titles = pd.Index(stack.titles)
-    check_no_wild_values(Study(stack.treatment, model, "study", titles, stack.bounds, frozenset()))
 
 
 def _check_outcomes_alike(stack: Stack) -> None:

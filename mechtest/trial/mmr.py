@@ -95,7 +95,7 @@ def mmr_test(
     n_rows = len(points)
     draws, total = np.zeros(n_resamples), 0.0
     step = _MULTIPLIERS_AT_ONCE // n_rows
-    precision = np.float64 if n_rows <= _DOUBLE_ROWS else np.float32
+    precision: type[np.floating] = np.float64 if n_rows <= _DOUBLE_ROWS else np.float32
     scale = float(np.abs(signals).max()) or 1.0
     signals = signals / scale
     for first in range(0, n_resamples, step):

@@ -100,3 +100,12 @@ def test_long_tails_and_rare_exposures_are_not_taken_for_codes(data):
     rare[:3] = 0.001, 5, 8
     for column in np.exp(3 * data["X"]), rare, 1.0 * (data["X"] > 1):
         assert 0 < fit(data.assign(X=column)).pvalue <= 1
+
+
+@pytest.mark.parametrize("column", ["X", "Y"])
+@pytest.mark.parametrize("every", [3, 10, 20])
+def test_a_code_is_refused_in_any_column_and_pattern(data, column, every):
+    rows = pd.concat([data] * 5, ignore_index=True)
+    rows.loc[::every, column] = 999999
+    with pytest.raises(mechtest.DataError, match=f"'{column}' runs from"):
+        fit(rows)

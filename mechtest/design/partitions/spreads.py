@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from mechtest.arrays import Floats
 from mechtest.design.extent import Extent
 from mechtest.design.factors import repeats
-from mechtest.design.outliers import MAX_GAP, check_no_wild_values
-from mechtest.design.study import Study, Term
+from mechtest.design.outliers import MAX_GAP, check_no_wild_values, plain_columns
+from mechtest.design.study import Study
 from mechtest.errors import DataError
 
 # Values that fill a bin are then still far enough from the other end of the range to be swamped.
@@ -57,17 +57,16 @@ class Spread:
 
 def spreads_of(study: Study, extents: Mapping[str, Extent]) -> dict[str, Spread]:
     """The spread, in one partition, of each term that is one of these columns."""
-    terms = {term.name: term for term in study.treatment.terms + study.outcome.terms}
-    return {name: Spread.of(terms[name].values, extents[name]) for name in terms if name in extents}
+    columns = plain_columns(study.treatment, study.outcome)
+    return {name: Spread.of(columns[name], extents[name]) for name in columns if name in extents}
 
 
-def check_spreads(outline: Study, spreads: Mapping[str, Spread]) -> None:
+def check_spreads(spreads: Mapping[str, Spread]) -> None:
     """Refuse the wild values that the pooled rows would be refused for."""
     for name, spread in spreads.items():
         values = spread.likeness()
-        alone = replace(outline.outcome, terms=(Term(name, values, frozenset([name])),))
         try:
-            check_no_wild_values(replace(outline, treatment=alone, outcome=alone))
+            check_no_wild_values({name: values})
         except DataError as error:
             scaled = " The count is per million rows." * bool(len(values) != spread.rows.sum())
             raise DataError(f"{error}{scaled}") from None

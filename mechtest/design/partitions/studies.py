@@ -133,7 +133,7 @@ def open_partitions(
     )
     outline = replace(study, treatment=treatment, outcome=outcome, unit_change=change.mean())
     check_varies_within(replace(outline, bounds=2 * np.arange(study.n_envs + 1)))
-    check_spreads(outline, spreads)
+    check_spreads(spreads)
     return Partitions(outline, parts, recipe)
 
 
