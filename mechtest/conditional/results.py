@@ -35,21 +35,14 @@ class _ConditionalResult(TestResult):
             ("Environments", f"{self.n_envs:,} ({self.env})"),
             *row_fields(self.nobs, self.lost),
         ]
-        verdict = f"at level {self.alpha:g}. {meaning}"
-        verdict = f"Rejected {verdict}" if self.falsified else f"Not rejected {verdict}"
         if self.null_distribution is not None:
-            draws = len(self.null_distribution)
-            fields.append(("Sign flips", f"{draws:,}"))
-            if 1 / (draws + 1) > self.alpha:
-                verdict = (
-                    f"Too few sign flips to reject at level {self.alpha:g}: raise n_resamples."
-                )
+            fields.append(("Sign flips", f"{len(self.null_distribution):,}"))
         row = [self.method, number(self.statistic), pvalue(self.pvalue)]
         blocks = [
             Fields(fields),
             Paragraph(self.null_hypothesis, "Null hypothesis"),
-            Table("", ["Test", "Statistic", "P-value"], [row]),
-            Paragraph(verdict, "Conclusion"),
+            Table("", ["test", "statistic", "p-value"], [row]),
+            Paragraph(f"{self._outcome} {meaning}", "Conclusion"),
             Notes([*self.notes, *notes]),
         ]
         return Report(title, blocks)  # type: ignore[arg-type]

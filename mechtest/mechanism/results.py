@@ -96,6 +96,13 @@ class MechanismResult(TestResult, Interpretable):
             **fields,
         )
 
+    @property
+    def _floor(self) -> str:
+        floor = super()._floor
+        if not floor and self.pvalue <= least_pvalue(self.n_envs):
+            return f"the smallest that {self.n_envs} environments can give"
+        return floor
+
     @cached_property
     def _findings(self) -> Findings:
         return Findings(

@@ -9,14 +9,12 @@ import pandas as pd
 
 from mechtest.errors import OptionError
 from mechtest.mechanism.interpret.bias import RATES_ASSUMPTION
+from mechtest.mechanism.interpret.calibration import least_pvalue
 from mechtest.mechanism.interpret.describe import (
     fragility,
     is_centred,
-    level,
     missed_curves,
-    overall,
     term_name,
-    too_few,
 )
 from mechtest.mechanism.interpret.power import LEAST_ALPHA
 from mechtest.mechanism.setting import LEFT_OUT, OK
@@ -164,27 +162,24 @@ def _variation(result: MechanismResult, model: str) -> Table:
 
 
 def conclusion(result: MechanismResult) -> str:
-    verdict = f"at {level(result)} ({overall(result)})."
-    if lacking := too_few(result):
-        remedy = (
-            "mechtest.transportability can reject with as few as two, on a stronger assumption."
-            if lacking.endswith("environments")
-            else "Raise n_resamples."
-        )
+    if least_pvalue(result.n_envs) > result.alpha:
         return (
-            f"With only {lacking}, no data could make this test reject at {level(result)}, so "
-            f"its p-value says nothing about confounding. {remedy}"
+            f"With only {result.n_envs} environments, no data could make this test reject at "
+            f"{result._level}, so its p-value says nothing about confounding. "
+            "mechtest.transportability can reject with as few as two, on a stronger assumption."
         )
+    if result._too_few_draws:
+        return result._outcome
     if result.falsified:
         return (
-            f"Falsified {verdict} The treatment and outcome mechanisms move together across "
+            f"{result._outcome} The treatment and outcome mechanisms move together across "
             "environments. Either unconfoundedness fails, so that a hidden confounder biases the "
             "study, or the independence of mechanisms fails, as when something about an "
             "environment shapes both who is treated and how people fare. The test cannot tell "
             f"which. {fragility(result)}"
         )
     return (
-        f"Not falsified {verdict} This is not evidence that the study is unconfounded. The test "
+        f"{result._outcome} This is not evidence that the study is unconfounded. The test "
         "misses a confounder when environments are few or small, or when they assign treatment "
         f"in much the same way. {_power_pointer(result)}"
     )

@@ -139,6 +139,12 @@ def label(name: object) -> str:
     return str(name).removesuffix(" 00:00:00") if isinstance(name, datetime) else str(name)
 
 
+def stated(p: float) -> str:
+    """A p-value for use in a sentence: "p = 0.0312" or "p < 0.0001"."""
+    shown = pvalue(p)
+    return f"p {shown.replace('<', '< ') if '<' in shown else '= ' + shown}"
+
+
 def listing(names: Iterable[object], most: int = 5) -> str:
     """Names for use in a sentence: "a, b and c", or "a, b and 7 more"."""
     words = list(map(label, names))

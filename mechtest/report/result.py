@@ -17,7 +17,7 @@ import pandas as pd
 from mechtest.arrays import Floats
 from mechtest.errors import MechtestWarning
 from mechtest.report import html, record
-from mechtest.report.document import LOST_BECAUSE, Report, listing, number, pvalue
+from mechtest.report.document import LOST_BECAUSE, Report, listing, number, pvalue, stated
 
 if TYPE_CHECKING:
     from mechtest.report.summary import Summary
@@ -129,6 +129,26 @@ class TestResult(Reportable):
         """Words to follow a p-value that only more draws could lower; otherwise nothing."""
         draws = self.null_distribution
         return "" if draws is None else at_floor(self.pvalue, len(draws))
+
+    @property
+    def _stated(self) -> str:
+        """The p-value for use in a sentence, with a word if it could not have been smaller."""
+        return ", ".join(filter(None, [stated(self.pvalue), self._floor]))
+
+    @property
+    def _level(self) -> str:
+        return f"the {100 * self.alpha:.4g}% level"
+
+    @property
+    def _outcome(self) -> str:
+        """The sentence that opens every test's conclusion."""
+        if lacking := self._too_few_draws:
+            return (
+                f"With only {lacking}, no data could make this test reject at {self._level}. "
+                "Raise n_resamples."
+            )
+        verdict = "Falsified" if self.falsified else "Not falsified"
+        return f"{verdict} at {self._level} ({self._stated})."
 
     @property
     def _too_few_draws(self) -> str:

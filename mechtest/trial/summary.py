@@ -119,12 +119,6 @@ def _compares_outcomes(result: TrialResult) -> bool:
     return result._setting.one_arm or result.method == "mmr-absolute"
 
 
-def _level(result: TrialResult) -> str:
-    shown = pvalue(result.pvalue)
-    stated = shown.replace("<", "< ") if "<" in shown else f"= {shown}"
-    return f"at the {percent(result.alpha)} level (p {stated})"
-
-
 def _meaning(result: TrialResult) -> str:
     what = "outcomes" if _compares_outcomes(result) else "treatment effects"
     if result.falsified:
@@ -142,8 +136,7 @@ def _meaning(result: TrialResult) -> str:
 
 
 def _conclusion(result: TrialResult) -> str:
-    verdict = "Falsified" if result.falsified else "Not falsified"
-    return f"{verdict} {_level(result)}. {_meaning(result)}"
+    return f"{result._outcome} {_meaning(result)}"
 
 
 def describe(result: TrialResult) -> str:
@@ -168,7 +161,8 @@ def describe(result: TrialResult) -> str:
             + ".",
             f"The {setting.quantity}, {_population(result)}, was {trial} in the trial and "
             f"{observational} in the observational study, a gap of {gap}.",
-            f"Agreement was {'' if result.falsified else 'not '}rejected {_level(result)}.",
+            f"Agreement was {'' if result.falsified else 'not '}rejected at {result._level} "
+            f"({result._stated}).",
             _meaning(result),
         ]
     )

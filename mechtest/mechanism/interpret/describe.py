@@ -9,7 +9,7 @@ from mechtest.errors import OptionError
 from mechtest.mechanism.interpret.calibration import least_pvalue
 from mechtest.mechanism.interpret.shape import LEVEL
 from mechtest.mechanism.setting import ModelNames
-from mechtest.report.document import label, listing, number, pvalue
+from mechtest.report.document import label, listing, number, stated
 from mechtest.version import __version__
 
 if TYPE_CHECKING:
@@ -31,20 +31,6 @@ _COMPARED = {
 _MOST_CURVES = 3
 
 
-def stated(p: float) -> str:
-    """A p-value for use in a sentence: "p = 0.0312" or "p < 0.0001"."""
-    shown = pvalue(p)
-    return f"p {shown.replace('<', '< ') if '<' in shown else '= ' + shown}"
-
-
-def overall(result: MechanismResult) -> str:
-    """The result's own p-value, with a word if it could not have been smaller."""
-    floor = result._floor
-    if not floor and result.pvalue <= least_pvalue(result.n_envs):
-        floor = f"the smallest that {result.n_envs} environments can give"
-    return ", ".join(filter(None, [stated(result.pvalue), floor]))
-
-
 def term_name(term: str, *, centred: bool = False) -> str:
     """A term, with where it is read if it is an intercept."""
     if term.rpartition(": ")[2] != "Intercept":
@@ -55,10 +41,6 @@ def term_name(term: str, *, centred: bool = False) -> str:
 def is_centred(result: MechanismResult) -> bool:
     """Whether the pairs read an intercept at the average row, which takes the rows to know."""
     return result.method in ("adaptive", "kernel")
-
-
-def level(result: MechanismResult) -> str:
-    return f"the {100 * result.alpha:.4g}% level"
 
 
 def too_few(result: MechanismResult) -> str:
@@ -159,10 +141,10 @@ def _methods(result: MechanismResult) -> list[str]:
 def _results(result: MechanismResult) -> list[str]:
     if lacking := too_few(result):
         return [
-            f"With only {lacking} the test could not have rejected at {level(result)}, so its "
+            f"With only {lacking} the test could not have rejected at {result._level}, so its "
             f"result ({stated(result.pvalue)}) says nothing about confounding."
         ]
-    verdict = f"rejected at {level(result)} ({overall(result)})"
+    verdict = f"rejected at {result._level} ({result._stated})"
     if result.falsified:
         finding = (
             f"Independence was {verdict}, which means either that there is unmeasured confounding "

@@ -12,11 +12,11 @@ import pandas as pd
 
 from mechtest.arrays import Floats
 from mechtest.errors import OptionError, check_choice
-from mechtest.mechanism.interpret.describe import is_centred, level, overall, stated, term_name
+from mechtest.mechanism.interpret.describe import is_centred, term_name
 from mechtest.mechanism.interpret.terms import Points
 from mechtest.mechanism.setting import ModelNames
 from mechtest.report import plotting
-from mechtest.report.document import listing, number
+from mechtest.report.document import listing, number, stated
 from mechtest.report.plotting import BLUE, DIVERGING, GREY, VERMILION, axes, plain
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ def _null(result: MechanismResult, ax: Axes | None, test: str | None = None) -> 
     ax.set(xlabel=f"{name.capitalize()} statistic", ylabel="Null draws", xlim=(0, None))
     ax.legend(loc="upper center", framealpha=0.9)
     about = f"{result._setting.treatment.response} and {result._setting.outcome.response}"
-    _title(ax, f"Do the models of {about} move together?", f"Overall {overall(result)}")
+    _title(ax, f"Do the models of {about} move together?", f"Overall {result._stated}")
     return ax
 
 
@@ -202,7 +202,7 @@ def _pairs(result: MechanismResult, ax: Axes | None) -> Axes:
     ax.set_yticks(range(len(rows)), [names[term] for term in rows])
     ax.set_xlabel(plain(f"Terms in the model of {setting.treatment.response}", 50))
     ax.set_ylabel(plain(f"Terms in the model of {setting.outcome.response}", 40))
-    title = f"* Significant at {level(result)}, allowing for all {len(pairs):,} pairs"
+    title = f"* Significant at {result._level}, allowing for all {len(pairs):,} pairs"
     _title(ax, title + (". The strongest terms are shown" if p.size < len(pairs) else ""))
     return ax
 
@@ -218,7 +218,7 @@ def _leave_one_out(result: MechanismResult, ax: Axes | None) -> Axes:
     ax = axes(ax, size=(6.4, max(2.2 + 0.18 * len(table), 3.4)))
     rows, same = np.arange(len(table)), (table["falsified"] == result.falsified).to_numpy()
     ax.axvline(result.pvalue, color=GREY, label="with all")
-    ax.axvline(result.alpha, color="black", linestyle="--", linewidth=1, label=level(result))
+    ax.axvline(result.alpha, color="black", linestyle="--", linewidth=1, label=result._level)
     ax.plot(table["pvalue"][same], rows[same], "o", color=BLUE)
     if not same.all():
         ax.plot(table["pvalue"][~same], rows[~same], "D", color=VERMILION, label="verdict changes")
@@ -250,7 +250,7 @@ def _power(result: MechanismResult, ax: Axes | None, n_envs: int | None = None) 
         ax.plot(detectable, 0.8, "D", color=VERMILION, label=f"80% power at {number(detectable)}")
     if abs(bias.usual) <= biases[-1]:
         ax.axvline(abs(bias.usual), color=GREY, linestyle=":", label="size of the usual estimate")
-    ax.axhline(result.alpha, color="black", linestyle="--", linewidth=1, label=level(result))
+    ax.axhline(result.alpha, color="black", linestyle="--", linewidth=1, label=result._level)
     ax.set(xlabel=plain(f"Bias ({bias.units})", 60), ylabel="Chance that the test rejects")
     ax.set(xlim=(0, None), ylim=(0, 1.02))
     ax.legend(loc="best", fontsize=9)
