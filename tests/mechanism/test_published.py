@@ -77,3 +77,8 @@ def test_separated_resamples_stay_finite():
         method="mint", n_resamples=200
     )
     assert res.null_distribution.max() < 100 * np.median(res.null_distribution)
+
+
+def test_a_high_polynomial_leaves_no_environment_out():
+    study = simulate.polynomial(n_envs=10, n_rows=50, degree=2, fitted_degree=10)
+    assert study.fit(method="permutation", n_resamples=9).n_envs == 10
