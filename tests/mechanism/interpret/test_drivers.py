@@ -87,7 +87,8 @@ def test_an_environment_with_a_level_of_its_own_is_not_refitted(study):
     table = result.leave_one_out()
     assert table.index[~table["refitted"]].tolist() == ["S03"]
     assert table["pvalue"].between(0, 1).all()
-    assert (result.pairs.query("'rare' in [treatment_term, outcome_term]")["pvalue"] == 1).all()
+    pairs = result.pairs.query("treatment_term == 'rare' or outcome_term == 'rare'")
+    assert set(pairs["pvalue"]) == {1}
 
 
 def test_two_environments_cannot_spare_one():
