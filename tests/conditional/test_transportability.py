@@ -129,4 +129,6 @@ def test_a_constant_covariate_changes_nothing(test):
 
 
 def test_too_few_flips_to_reject_is_said():
-    assert "With only 9 null draws" in str(run(simulate.polynomial(n_envs=3), n_resamples=9).summary())
+    assert "With only 9 null draws" in str(
+        run(simulate.polynomial(n_envs=3), n_resamples=9).summary()
+    )
