@@ -23,6 +23,19 @@ def test_version_1_is_read_and_written_unchanged(kind, path):
     assert kind.load(path).to_json() == path.read_text()
 
 
+def test_a_plan_keeps_its_fingerprint():
+    """Summaries and requests carry it, so another value would orphan those already sent."""
+    assert Plan.load(PLAN).fingerprint == "7c2512378b41d7c9"
+    with_exposure = sites.plan(
+        "dose ~ age + sex",
+        "visits ~ dose + age + sex",
+        levels={"sex": ["F", "M"]},
+        scales={"age": (55, 10), "dose": (50, 15), "visits": (2, 2), "years": (2, 1)},
+        exposure="years",
+    )
+    assert with_exposure.fingerprint == "9ac519bf1580650e"
+
+
 def test_version_1_summaries_still_combine():
     requests, stored = sites.combine(PLAN, FIRST), Request.load(SAMPLES / "request.json")
     assert requests["S00"].question.start == pytest.approx(stored.question.start)
