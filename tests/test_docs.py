@@ -25,6 +25,8 @@ def test_a_page_runs_and_reaches_the_verdicts_that_it_shows(page):
     # Digits may move with a library's version, but the prose rests on the verdicts.
     assert verdicts(text) == verdicts(page.read_text(encoding="utf-8"))
     assert [path for path in figures if not path.exists()] == []
+    # Only output is made afresh, so a verdict in a comment would be compared with itself.
+    assert verdicts(" ".join(re.findall(r"^ *print\(.*\)  # (.*)", text, re.M))) == []
 
 
 @pytest.mark.parametrize("module", WITH_EXAMPLES)
