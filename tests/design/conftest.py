@@ -1,15 +1,15 @@
+import warnings
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from mechtest.design import build_study
+import mechtest
 
 
-@pytest.fixture
-def data():
-    """A clean cohort of 240 rows in six sites, which are interleaved."""
+def cohort(n):
     rng = np.random.default_rng(0)
-    n = 240
     return pd.DataFrame(
         {
             "site": np.tile(["AZ", "CA", "MA", "NY", "OR", "TX"], n // 6),
@@ -25,31 +25,68 @@ def data():
     )
 
 
+@pytest.fixture
+def data():
+    """A clean cohort of 240 rows in six sites, which are interleaved."""
+    return cohort(240)
+
+
+@pytest.fixture
+def large():
+    """The same, with enough rows for each site to estimate every cell of a cross-table."""
+    return cohort(1800)
+
+
 @pytest.fixture(params=["formulaic", "patsy"])
 def engine(request):
     return request.param
 
 
 @pytest.fixture
-def build():
-    def build(data, covariates="age + X + race", *, a=None, y=None, env="site", **options):
-        options.setdefault("context", {})
-        a, y = a or f"A ~ {covariates}", y or f"Y ~ A + {covariates}"
-        return build_study(a, y, data, env, **options)
+def fit():
+    """`mechtest.fit` on the formulas' own terms, from a caller who has only ``context``."""
 
-    return build
+    def fit(
+        data, covariates="age + X + race", *, a=None, y=None, env="site", context=(), **options
+    ):
+        a, y = a or f"A ~ {covariates}", y or f"Y ~ A + {covariates}"
+        options = {"flexible": False, "n_resamples": 19, **options}
+        call = partial(mechtest.fit, a, y, data, env, **options)
+        # Each warning is also among the result's notes.
+        with warnings.catch_warnings(action="ignore", category=mechtest.MechtestWarning):
+            return eval("call()", dict(context, call=call))
+
+    return fit
 
 
 @pytest.fixture
 def assert_same():
-    """Two studies hold the same numbers, whatever things are called."""
+    """Two results hold the same numbers, whatever things are called."""
+
+    def usual(result):
+        try:
+            return result.bias().usual
+        except mechtest.OptionError:
+            return np.nan
 
     def assert_same(actual, expected):
-        np.testing.assert_array_equal(actual.bounds, expected.bounds)
-        np.testing.assert_allclose(actual.unit_change, expected.unit_change, atol=1e-8)
-        for side in ("treatment", "outcome"):
-            ours, theirs = getattr(actual, side), getattr(expected, side)
-            np.testing.assert_allclose(ours.response.values, theirs.response.values)
-            np.testing.assert_allclose(ours.matrix(), theirs.matrix(), atol=1e-12)
+        close = partial(np.testing.assert_allclose, rtol=1e-7, atol=1e-10)
+        np.testing.assert_array_equal(actual.environments["rows"], expected.environments["rows"])
+        close(actual.tests["statistic"], expected.tests["statistic"])
+        close(usual(actual), usual(expected))
+        for table in ("params_a", "params_y"):
+            close(getattr(actual, table), getattr(expected, table), err_msg=table)
 
     return assert_same
+
+
+@pytest.fixture
+def least_squares():
+    """Each site's coefficients of a response on some columns, with a row for each site."""
+
+    def least_squares(response, columns, site):
+        response, columns = np.asarray(response, float), np.asarray(columns, float)
+        sites = [np.asarray(site == label) for label in sorted(set(site))]
+        return np.array([np.linalg.lstsq(columns[s], response[s], rcond=None)[0] for s in sites])
+
+    return least_squares

@@ -6,8 +6,8 @@ import pandas as pd
 import patsy
 import pytest
 
+import mechtest
 from mechtest import DataError, FormulaError, OptionError
-from mechtest.design import build_study, caller_context
 
 BOTH = [
     "1",
@@ -37,113 +37,127 @@ BOTH = [
     [(engine, terms) for engine in ("formulaic", "patsy") for terms in BOTH]
     + [("formulaic", t) for t in ("poly(X, 3)", "{X * age}", "C(race, contr.diff)", "(X + age)^2")],
 )
-def test_the_design_is_the_engines_own(engine, terms, data, build):
-    model = build(data, terms, engine=engine).treatment
+def test_the_design_is_the_engines_own(engine, terms, large, fit, least_squares):
+    result = fit(large, terms, engine=engine, family_a="gaussian")
     if engine == "patsy":
-        expected = patsy.dmatrix(terms, data, return_type="dataframe")
+        design = patsy.dmatrix(terms, large, return_type="dataframe")
     else:
-        expected = formulaic.model_matrix(terms, data, context={"pd": pd})
-    assert model.term_names == list(expected.columns)
-    order = np.argsort(data["site"].to_numpy(), kind="stable")
-    np.testing.assert_allclose(model.matrix(), expected.to_numpy(float)[order], atol=1e-12)
+        design = formulaic.model_matrix(terms, large, context={"pd": pd})
+    kept = []
+    for name in design.columns:
+        if np.linalg.matrix_rank(design[[*kept, name]].to_numpy(float), tol=1e-8) > len(kept):
+            kept.append(name)
+        else:
+            assert any("Dropped" in note and name in note for note in result.notes)
+    assert list(result.params_a.columns) == kept
+    expected = least_squares(large["A"], design[kept], large["site"])
+    np.testing.assert_allclose(result.params_a, expected, rtol=1e-7, atol=1e-10)
 
 
 @pytest.mark.parametrize("name", ["C", "I", "Q", "scale", "np", "lambda", "a.b", "âge", "µg"])
-def test_awkward_names_need_no_quotes(name, data, build, assert_same, engine):
+def test_awkward_names_need_no_quotes(name, data, fit, assert_same, engine):
     terms = "{0} + np.log({0}) + I({0}**2):C(race) + scale({0}):Q('X')"
-    renamed = build(data.rename(columns={"age": name}), terms.format(name), engine=engine)
-    assert_same(renamed, build(data, terms.format("age"), engine=engine))
+    renamed = fit(data.rename(columns={"age": name}), terms.format(name), engine=engine)
+    assert_same(renamed, fit(data, terms.format("age"), engine=engine))
 
 
 @pytest.mark.parametrize("name", ["age (years)", "2020", "a+b~c", "mother's age", "class", "a|b"])
 @pytest.mark.parametrize("quote", ["`{}`", 'Q("{}")'])
-def test_quoted_names(name, quote, data, build, assert_same, engine):
+def test_quoted_names(name, quote, data, fit, assert_same, engine):
     terms = "{0} + I({0} * {0}) + center({0}):X"
     state = np.random.get_state()  # noqa: NPY002
-    study = build(
-        data.rename(columns={"age": name}), terms.format(quote.format(name)), engine=engine
+    result = fit(
+        data.rename(columns={"age": name}),
+        terms.format(quote.format(name)),
+        engine=engine,
+        flexible=True,
     )
     np.testing.assert_equal(np.random.get_state(), state)  # noqa: NPY002
-    assert_same(study, build(data, terms.format("age"), engine=engine))
-    assert study.treatment.terms[2].variables == {name}
+    assert_same(result, fit(data, terms.format("age"), engine=engine, flexible=True))
+    assert set(result.check_shape().query("model == 'treatment'")["variables"]) == {(name,), ("X",)}
 
 
-def test_a_dot_is_every_column_without_another_role(data, build, engine):
+def test_a_dot_is_every_column_without_another_role(data, fit, assert_same, engine):
     data = data[["site", "A", "Y", "X", "age", "w"]].rename(columns={"X": "x 1"})
-    study = build(data, a="A ~ .", y="Y ~ . - age", weights=data["w"], engine=engine)
-    assert [variable.name for variable in study.treatment.variables] == ["age", "x 1"]
-    assert [variable.name for variable in study.outcome.variables] == ["A", "x 1"]
+    result = fit(data, a="A ~ .", y="Y ~ . - age", weights=data["w"], engine=engine)
+    named = fit(data, a="A ~ `x 1` + age", y="Y ~ A + `x 1`", weights="w", engine=engine)
+    assert_same(result, named)
+    assert list(result.params_a.columns) == list(named.params_a.columns)
+    assert list(result.params_y.columns) == list(named.params_y.columns)
 
 
-def test_the_callers_functions_and_constants_are_found(data, build, assert_same, engine):
-    def fit(a, y):
-        return build_study(a, y, data, "site", engine=engine, context=caller_context())
-
+@pytest.mark.filterwarnings("ignore:Dropped:mechtest.MechtestWarning")
+def test_the_callers_functions_and_constants_are_found(data, fit, assert_same, engine):
     def decades(age):
         return age / 10
 
     C, cutoff, knots = 3.0, 50, np.array([40, 60])  # noqa: F841
     terms = "decades(age) + I(age > cutoff) + bs(age, knots=knots) + C(race):I(C * X)"
     literal = "I(age / 10) + I(age > 50) + bs(age, knots=[40, 60]) + C(race):I(3 * X)"
-    assert_same(fit(f"A ~ {terms}", f"Y ~ A + {terms}"), build(data, literal, engine=engine))
+    options = {"engine": engine, "flexible": False, "n_resamples": 19}
+    result = mechtest.fit(f"A ~ {terms}", f"Y ~ A + {terms}", data, "site", **options)
+    assert_same(result, fit(data, literal, engine=engine))
 
 
-def test_a_patsy_contrast_serves_formulaic_too(data, build, assert_same):
+def test_a_patsy_contrast_serves_formulaic_too(data, fit, assert_same):
     terms = "C(race, Treatment('white'))"
-    assert_same(build(data, terms, context={"Treatment": patsy.Treatment}), build(data, terms))
+    assert_same(fit(data, terms, context={"Treatment": patsy.Treatment}), fit(data, terms))
 
 
-def test_a_function_gets_the_rows_in_the_callers_order(data, build, assert_same):
+def test_a_function_gets_the_rows_in_the_callers_order(data, fit, assert_same):
     context = {"weigh": lambda x: x * data["w"].to_numpy(), "tidy": lambda x: x.sort_values()}
-    study = build(data, "weigh(X) + tidy(age)", context=context)
-    assert_same(study, build(data, "I(X * w) + age"))
+    result = fit(data, "weigh(X) + tidy(age)", context=context)
+    assert_same(result, fit(data, "I(X * w) + age"))
 
 
 @pytest.mark.parametrize(
     "terms", ["Age", "np.log(Age)", "I(X * Age)", "I(X * frame.age)", "I(X * held['age'])"]
 )
-def test_an_array_of_the_callers_never_becomes_data(terms, data, build, engine):
+def test_an_array_of_the_callers_never_becomes_data(terms, data, fit, engine):
     context = {"Age": data["age"].to_numpy(), "frame": data, "held": {"age": data["age"]}}
     with pytest.raises(FormulaError, match="not a column"):
-        build(data, terms, context=context, engine=engine)
+        fit(data, terms, context=context, engine=engine)
 
 
 @pytest.mark.parametrize("terms", ["center(X)", "standardize(X)", "bs(X, df=5)", "I(X > 0)"])
-def test_transforms_are_learnt_after_the_one_mask(terms, data, build, assert_same, engine):
+def test_transforms_are_learnt_after_the_one_mask(terms, data, fit, assert_same, engine):
     gaps = data.assign(X=data["X"][1:], Y=data["Y"].drop([0, 1, 2]), w=data["w"].drop(3))
-    study = build(gaps, terms, weights="w", engine=engine)
-    assert_same(study, build(data[4:], terms, weights="w", engine=engine))
-    assert study.lost == {"missing X": 1, "missing Y": 2, "missing w": 1}
+    result = fit(gaps, terms, weights="w", engine=engine)
+    assert_same(result, fit(data[4:], terms, weights="w", engine=engine))
+    assert result.lost == {"missing X": 1, "missing Y": 2, "missing w": 1}
 
 
-def test_booleans_add_up_and_indicators_combine(data, build, assert_same):
+def test_booleans_add_up_and_indicators_combine(data, fit, assert_same):
     data = data.assign(count=1 * data["smoker"] + (data["X"] > 0), flag=1 * data["smoker"])
-    study = build(data, "I(smoker + (X > 0)) + I(~flag & (X > 0))")
-    assert_same(study, build(data, "count + I((1 - flag) * (X > 0))"))
+    result = fit(data, "I(smoker + (X > 0)) + I(~flag & (X > 0))")
+    assert_same(result, fit(data, "count + I((1 - flag) * (X > 0))"))
 
 
-def test_a_response_may_be_an_expression(data, build, engine):
-    rows = data.sort_values("site", kind="stable")
-    study = build(data, a="I(dose >= 3) ~ X", y="np.log(Y) ~ I(dose >= 3) + X", engine=engine)
-    np.testing.assert_array_equal(study.treatment.response.values, rows["dose"] >= 3)
-    np.testing.assert_allclose(study.outcome.response.values, np.log(rows["Y"]))
-    assert study.treatment_columns == {"dose"}
-    change = build(data, a="A ~ X", y="I(Y - X) ~ A + X", engine=engine).outcome.response
-    np.testing.assert_allclose(change.values, rows["Y"] - rows["X"])
+def test_a_response_may_be_an_expression(data, fit, assert_same, engine):
+    data = data.assign(high=data["dose"] >= 3, log=np.log(data["Y"]), change=data["Y"] - data["X"])
+    result = fit(data, a="I(dose >= 3) ~ X", y="np.log(Y) ~ I(dose >= 3) + X", engine=engine)
+    plain = fit(data, a="high ~ X", y="log ~ high + X", engine=engine)
+    assert_same(result, plain)
+    # There is a usual effect only if dose is known to be the treatment's column.
+    assert result.bias().usual == pytest.approx(plain.bias().usual)
+    change = fit(data, a="A ~ X", y="I(Y - X) ~ A + X", engine=engine)
+    assert_same(change, fit(data, a="A ~ X", y="change ~ A + X", engine=engine))
 
 
-def test_variables_are_the_untransformed_columns(data, build, engine):
+def test_variables_are_the_untransformed_columns(data, fit, engine):
     data["code"] = [f"E{i % 80}" for i in data.index]
     data["grade"] = data["age"] // 30
-    model = build(data, "bs(X, df=4) + C(grade) + I(code == 'E1')", engine=engine).treatment
-    assert [(v.name, v.levels) for v in model.variables] == [("X", ()), ("grade", ("0", "1", "2"))]
-    np.testing.assert_array_equal(np.sort(model.variables[0].values), np.sort(data["X"]))
+    data["band"] = data["grade"].map({0: "a", 1: "b", 2: "c"})
+    # The kernel method takes only the variables from a formula.
+    result = fit(data, "bs(X, df=4) + C(grade) + I(code == 'E1')", method="kernel", engine=engine)
+    expected = fit(data, "X + band", method="kernel", engine=engine)
+    assert result.statistic == pytest.approx(expected.statistic, rel=1e-7)
 
 
-def test_a_category_with_one_level_is_left_to_be_dropped_by_name(data, build, engine):
-    term = build(data.assign(race="white"), "race", engine=engine).treatment.terms[1]
-    assert term.name == "race"
-    assert not term.values.any()
+def test_a_category_with_one_level_is_left_to_be_dropped_by_name(data, fit, engine):
+    result = fit(data.assign(race="white"), "race", engine=engine)
+    assert list(result.params_a.columns) == ["Intercept"]
+    assert any("Dropped from the model of A: race (" in note for note in result.notes)
 
 
 @pytest.mark.parametrize(
@@ -177,9 +191,9 @@ def test_a_category_with_one_level_is_left_to_be_dropped_by_name(data, build, en
         ("X + Y", "both sides"),
     ],
 )
-def test_bad_terms_are_named(terms, message, data, build, engine):
+def test_bad_terms_are_named(terms, message, data, fit, engine):
     with pytest.raises(FormulaError, match=message):
-        build(data, terms, engine=engine)
+        fit(data, terms, engine=engine)
 
 
 @pytest.mark.parametrize(
@@ -195,9 +209,9 @@ def test_bad_terms_are_named(terms, message, data, build, engine):
         (["A", "X"], "Y ~ A", "must be a string"),
     ],
 )
-def test_formulas_that_mean_nothing_together(a, y, message, data, build, engine):
+def test_formulas_that_mean_nothing_together(a, y, message, data, fit, engine):
     with pytest.raises(FormulaError, match=message):
-        build(data, a=a, y=y, engine=engine)
+        fit(data, a=a, y=y, engine=engine)
 
 
 @pytest.mark.parametrize(
@@ -209,29 +223,34 @@ def test_formulas_that_mean_nothing_together(a, y, message, data, build, engine)
         ("C(race, levels=['black', 'white'])", "'other', which is not among"),
     ],
 )
-def test_no_row_vanishes_in_a_transform(terms, message, data, build, engine):
+def test_no_row_vanishes_in_a_transform(terms, message, data, fit, engine):
     with pytest.raises(DataError, match=message):
-        build(data.assign(A0=data["A"]), terms, engine=engine)
+        fit(data.assign(A0=data["A"]), terms, engine=engine)
 
 
-def test_a_formula_cannot_fill_missing_values(data, build):
+def test_a_formula_cannot_fill_missing_values(data, fit):
     with pytest.raises(FormulaError, match="cannot see missing values"):
-        build(data.assign(X=data["X"][5:]), "X.fillna(0) + X.isna()")
+        fit(data.assign(X=data["X"][5:]), "X.fillna(0) + X.isna()")
 
 
-def test_an_unknown_engine(data, build):
+def test_an_unknown_engine(data, fit):
     with pytest.raises(OptionError, match="engine='R'"):
-        build(data, engine="R")
+        fit(data, engine="R")
 
 
 @pytest.mark.parametrize("terms", ["C(X):C(w)", "(.)**6", "*".join(f"x{i}" for i in range(30))])
-def test_too_many_terms(terms, data, build, engine):
+def test_too_many_terms(terms, data, fit, engine):
     wide = data.assign(**{f"x{i}": data["X"] + i for i in range(30)})
     with pytest.raises(FormulaError, match="limit is 500"):
-        build(wide, terms, engine=engine)
+        fit(wide, terms, engine=engine)
 
 
-def test_the_most_terms(data, build, engine):
-    wide = data.join(pd.DataFrame(np.ones((240, 498))).add_prefix("x"))
-    study = build(wide, " + ".join(wide.columns[-498:]), engine=engine)
-    assert len(study.outcome.terms) == 500
+def test_the_most_terms(fit, engine):
+    names = [f"x{i}" for i in range(498)]
+    wide = pd.DataFrame(
+        np.random.default_rng(0).normal(size=(1650, 500)), columns=["A", "Y", *names]
+    )
+    result = fit(
+        wide, " + ".join(names), env=np.arange(1650) % 3, engine=engine, method="permutation"
+    )
+    assert result.params_y.shape == (3, 500)

@@ -1,8 +1,9 @@
-"""Frames as users have them give the arrays of the clean frame."""
+"""Frames as users have them give the result of the clean frame."""
 
 import datetime
 import decimal
 import io
+import json
 import pickle
 
 import numpy as np
@@ -77,19 +78,19 @@ CONVERSIONS = {
 
 
 @pytest.mark.parametrize("kind", CONVERSIONS)
-def test_every_kind_of_frame_gives_the_complete_rows(kind, data, gaps, build, assert_same):
-    study = build(CONVERSIONS[kind](gaps), ALL)
-    assert_same(study, build(data[6:], ALL))
-    assert list(study.labels) == ["AZ", "CA", "MA", "NY", "OR", "TX"]
-    assert study.lost == {f"missing {n}": 1 for n in ("site", "age", "X", "race", "smoker", "A")}
+def test_every_kind_of_frame_gives_the_complete_rows(kind, data, gaps, fit, assert_same):
+    result = fit(CONVERSIONS[kind](gaps), ALL, flexible=True)
+    assert_same(result, fit(data[6:], ALL, flexible=True))
+    assert list(result.environments.index) == ["AZ", "CA", "MA", "NY", "OR", "TX"]
+    assert result.lost == {f"missing {n}": 1 for n in ("site", "age", "X", "race", "smoker", "A")}
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "Int8", "int8[pyarrow]", "float16"])
-def test_small_integers_do_not_overflow(dtype, data, build, assert_same, engine):
+def test_small_integers_do_not_overflow(dtype, data, fit, assert_same, engine):
     terms = "I(age**2) + age:A2 + I(-age)"
     data["A2"] = data["age"][::-1].to_numpy()
     small = data.astype({"age": dtype, "A2": dtype})
-    assert_same(build(small, terms, engine=engine), build(data, terms, engine=engine))
+    assert_same(fit(small, terms, engine=engine), fit(data, terms, engine=engine))
 
 
 @pytest.mark.parametrize(
@@ -102,40 +103,53 @@ def test_small_integers_do_not_overflow(dtype, data, build, assert_same, engine)
         (lambda a: pd.Categorical.from_codes(a, ["usual", "new", "unused"]), ("usual", "new"), ()),
     ],
 )
-def test_the_second_level_is_modelled(coding, levels, numbers, data, build, engine):
-    expected = build(data).treatment.response.values
-    study = build(data.assign(A=coding(data["A"]), Y=coding(data["A"])), engine=engine)
-    for response in (study.treatment.response, study.outcome.response):
-        assert (response.levels, response.numbers) == (levels, numbers)
-        np.testing.assert_array_equal(response.values, expected)
-    assert study.unit_change.sum() == 1
-    assert study.treatment.response in study.outcome.variables
+def test_the_second_level_is_modelled(coding, levels, numbers, data, fit, engine):
+    data["Y"] = 1 * data["smoker"]
+    coded = data.assign(A=coding(data["A"]), Y=coding(data["Y"]))
+    result, expected = (fit(rows, "X", engine=engine, flexible=True) for rows in (coded, data))
+    saved = json.loads(result.to_json())
+    assert saved["treatment"]["levels"] == saved["outcome"]["levels"] == list(levels)
+    pd.testing.assert_frame_equal(result.environments, expected.environments)
+    np.testing.assert_allclose(result.params_a, expected.params_a)
+    np.testing.assert_allclose(
+        result.params_y.iloc[:, 1:].sort_index(axis=1), expected.params_y[["A", "X"]]
+    )
+    assert result.statistic == pytest.approx(expected.statistic)
+    assert result.bias().usual == pytest.approx(expected.bias().usual)
+    assert len(result.check_shape()) == len(expected.check_shape())
+
+    # Least squares takes numbers as they are, and labels as 0 and 1.
+    means = data.groupby("site")["A"].mean() + (numbers[0] if numbers else 0)
+    linear = fit(coded, "1", engine=engine, family_a="gaussian", family_y="gaussian")
+    np.testing.assert_allclose(linear.params_a["Intercept"], means)
 
 
-def test_three_arms_are_levels(data, build):
-    study = build(data, a="race ~ X", y="Y ~ race + X")
-    assert study.treatment.response.levels == ("black", "other", "white")
-    assert study.unit_change is None
+def test_three_arms_are_levels(data, fit):
+    result = fit(data, a="race ~ X", y="Y ~ race + X")
+    assert json.loads(result.to_json())["treatment"]["levels"] == ["black", "other", "white"]
+    with pytest.raises(OptionError, match="3 categories"):
+        result.bias()
 
 
-def test_unused_categories_vanish(data, build, assert_same):
+def test_unused_categories_vanish(data, fit, assert_same):
     untidy = data.assign(
         site=pd.Categorical(data["site"], ["AK", *sorted(set(data["site"]))]),
         race=pd.Categorical(data["race"], ["asian", "black", "other", "white"]),
     )
-    assert_same(build(untidy), build(data))
+    assert_same(fit(untidy), fit(data))
 
 
-def test_a_level_seen_only_in_lost_rows_vanishes(data, build):
+def test_a_level_seen_only_in_lost_rows_vanishes(data, fit):
     data.loc[data["race"] == "black", "X"] = np.nan
-    assert build(data).treatment.term_names == ["Intercept", "age", "X", "race[T.white]"]
+    assert list(fit(data).params_a.columns) == ["Intercept", "age", "X", "race[T.white]"]
 
 
-def test_an_ordered_arrow_dictionary_keeps_its_order(data, build):
+def test_an_ordered_arrow_dictionary_keeps_its_order(data, fit):
     data["race"] = pd.Categorical(data["race"], ["white", "other", "black"], ordered=True)
     table = pa.Table.from_pandas(data)
     for frame in (table, table.to_pandas(types_mapper=pd.ArrowDtype)):
-        assert build(frame, "race").treatment.variables[0].levels == ("white", "other", "black")
+        names = list(fit(frame, "race").params_a.columns)
+        assert names == ["Intercept", "race[T.other]", "race[T.black]"]
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
@@ -149,47 +163,61 @@ def test_an_ordered_arrow_dictionary_keeps_its_order(data, build):
         lambda d: d - pd.Timestamp("1970-01-01"),
     ],
 )
-def test_dates_are_days(dates, convert, data, build, assert_same):
+def test_dates_are_days(dates, convert, data, fit, assert_same):
     days = data["age"] * 200
     dated = data.assign(age=dates(pd.to_datetime(days, unit="D").where(data.index > 0)))
-    study = build(convert(dated))
-    assert_same(study, build(data.assign(age=days)[1:]))
-    assert "age is counted in days" in study.notes[0]
+    result = fit(convert(dated))
+    assert_same(result, fit(data.assign(age=days)[1:]))
+    assert "age is counted in days" in result.notes[0]
 
 
-def test_expressions_see_dates_as_dates(data, build, assert_same):
+def test_expressions_see_dates_as_dates(data, fit, assert_same):
     data["born"] = [datetime.date(2020 - age, 6, 1) for age in data["age"]]
-    assert_same(build(data, "I(2020 - born.dt.year)"), build(data, "age"))
+    assert_same(fit(data, "I(2020 - born.dt.year)"), fit(data, "age"))
 
 
-def test_names_and_levels_ignore_the_order_of_rows(data, build):
-    study, other = build(data, "race*X"), build(data[::-1], "race*X")
-    assert study.outcome.term_names == other.outcome.term_names
-    assert study.labels.equals(other.labels)
-    for term, twin in zip(study.outcome.terms, other.outcome.terms, strict=True):
-        np.testing.assert_allclose(study.total(term.values), other.total(twin.values))
+def test_names_and_levels_ignore_the_order_of_rows(data, fit, assert_same):
+    result, other = fit(data, "race*X"), fit(data[::-1], "race*X")
+    assert result.params_y.columns.equals(other.params_y.columns)
+    assert result.environments.index.equals(other.environments.index)
+    assert_same(result, other)
 
 
-def test_the_study_is_apart_from_the_callers_frame(data, build):
+def test_the_result_is_apart_from_the_callers_frame(data, fit, assert_same):
     def spoil(x):
         x.iloc[0] = 0
         return x
 
     data = data.sort_values("site")
     before = data.copy(deep=True)
-    study = build(data, "X + spoil(X)", weights="w", offset="w", context={"spoil": spoil})
+    result = fit(data, "X + spoil(X)", weights="w", offset="w", context={"spoil": spoil})
     pd.testing.assert_frame_equal(data, before)
-    np.testing.assert_array_equal(study.treatment.terms[1].values, data["X"])
-    assert not np.shares_memory(study.treatment.terms[1].values, data["X"].to_numpy())
-    assert not np.shares_memory(study.outcome.offset, data["w"].to_numpy())
-    assert pickle.loads(pickle.dumps(study)).outcome.term_names == study.outcome.term_names
+    # Coefficients are worked out on first use, so they would show a later change of the rows.
+    for name in ("X", "w", "Y"):
+        values = np.asarray(data[name].array)
+        values.flags.writeable = True
+        values[:] = values[::-1].copy()
+    assert not data["X"].equals(before["X"])
+    before["spoilt"] = before["X"].where(np.arange(len(before)) > 0, 0)
+    expected = fit(before, "X + spoilt", weights="w", offset="w")
+    assert_same(pickle.loads(pickle.dumps(result)), expected)
+    assert_same(result, expected)
 
 
-def test_models_share_their_arrays(data, build):
-    study = build(data, "X + race")
-    assert study.treatment.terms[1] is study.outcome.terms[2]
-    assert study.treatment.variables[0] is study.outcome.variables[1]
-    assert study.treatment.terms[1].values is study.treatment.variables[0].values
+def test_a_term_of_both_models_is_evaluated_and_kept_once(large, fit):
+    calls = []
+
+    def counted(x):
+        calls.append(len(x))
+        return x
+
+    fit(large, "counted(X) + race", context={"counted": counted})
+    assert calls == [len(large)]
+
+    def size(terms):
+        return len(pickle.dumps(fit(large, terms, family_a="gaussian")))
+
+    assert size("X + w") - size("X") < 1.5 * large["w"].nbytes
 
 
 @pytest.mark.parametrize(
@@ -218,30 +246,30 @@ def test_models_share_their_arrays(data, build):
         (lambda d: "cohort.csv", "not str"),
     ],
 )
-def test_bad_data_is_named(change, message, data, build):
+def test_bad_data_is_named(change, message, data, fit):
     with pytest.raises(DataError, match=message):
-        build(change(data))
+        fit(change(data))
 
 
 @pytest.mark.parametrize("terms", ["age", "I(age**2)", "I(age > 50)", "bs(age, df=4)"])
 @pytest.mark.parametrize("value", [".", "1,5", "<5", "NA ", "refused"])
-def test_numbers_read_as_text_are_shown(value, terms, data, build):
+def test_numbers_read_as_text_are_shown(value, terms, data, fit):
     data["age"] = data["age"].astype(str).where(data.index > 2, value)
     with pytest.raises(DataError, match=f"numbers as text, because of '{value}'"):
-        build(data, terms)
+        fit(data, terms)
 
 
-def test_other_ways_that_numbers_become_text(data, build):
+def test_other_ways_that_numbers_become_text(data, fit):
     partly_labelled = pd.Categorical(data["age"].astype(object).where(data.index > 2, "refused"))
     for age in (data["X"].map("{:.2f}".format).str.replace(".", ","), partly_labelled):
         with pytest.raises(DataError, match="numbers as text"):
-            build(data.assign(age=age))
+            fit(data.assign(age=age))
 
 
-def test_numbers_as_text_can_be_meant(data, build, assert_same):
+def test_numbers_as_text_can_be_meant(data, fit, assert_same):
     text = data.assign(age=data["age"].astype(str))
-    assert_same(build(text, "C(age)"), build(data, "C(age)"))
-    assert_same(build(text, "age.astype(float)"), build(data, "age"))
+    assert_same(fit(text, "C(age)"), fit(data, "C(age)"))
+    assert_same(fit(text, "age.astype(float)"), fit(data, "age"))
 
 
 @pytest.mark.parametrize(
@@ -254,28 +282,28 @@ def test_numbers_as_text_can_be_meant(data, build, assert_same):
         ("race", "White", "I(race == 'white')"),
     ],
 )
-def test_labels_that_nearly_agree_are_shown(name, label, terms, data, build):
+def test_labels_that_nearly_agree_are_shown(name, label, terms, data, fit):
     data["A"] = data["A"].map({0: "no", 1: "yes"})
     data.loc[0, name] = label
     with pytest.raises(DataError, match=f"differ only in case.*'{label}'"):
-        build(data, terms)
+        fit(data, terms)
 
 
-def test_a_formula_may_tidy_labels(data, build, assert_same):
+def test_a_formula_may_tidy_labels(data, fit, assert_same):
     untidy = data.assign(race=data["race"].where(data.index > 9, data["race"].str.upper()))
-    assert_same(build(untidy, "C(race.str.lower())"), build(data, "race"))
+    assert_same(fit(untidy, "C(race.str.lower())"), fit(data, "race"))
     with pytest.raises(DataError, match="differ only in case"):
-        build(untidy, a="A ~ C(race.str.lower())", y="Y ~ A + race")
+        fit(untidy, a="A ~ C(race.str.lower())", y="Y ~ A + race")
 
 
-def test_a_series_is_matched_by_its_labels(data, build):
+def test_a_series_is_matched_by_its_labels(data, fit, assert_same):
     part = data[data["age"] > 40][::-1]
-    expected = build(part, weights="w").weights
+    expected = fit(part, weights="w")
     for weights in (data["w"], part["w"], part["w"].sort_values(), part["w"].to_numpy()):
-        np.testing.assert_array_equal(build(part, weights=weights).weights, expected)
+        assert_same(fit(part, weights=weights), expected)
 
 
-def test_a_series_whose_labels_are_in_doubt_is_refused(data, build):
+def test_a_series_whose_labels_are_in_doubt_is_refused(data, fit):
     part = data[data["age"] > 40]
     for frame, weights in [
         (part, pd.Series(part["w"].to_numpy())),
@@ -283,4 +311,4 @@ def test_a_series_whose_labels_are_in_doubt_is_refused(data, build):
         (data[::-1], data["w"]),
     ]:
         with pytest.raises(OptionError, match="index of weights"):
-            build(frame, weights=weights)
+            fit(frame, weights=weights)

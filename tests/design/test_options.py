@@ -1,12 +1,20 @@
 """Environments, clusters, weights and offsets."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import statsmodels.formula.api as smf
+from statsmodels.stats.anova import anova_lm
 
+import mechtest
 from mechtest import DataError, FormulaError, MechtestError
-from mechtest.design import build_outcome_study, build_study
+
+
+def saved(result):
+    return json.loads(result.to_json())
 
 
 @pytest.mark.parametrize(
@@ -23,32 +31,32 @@ from mechtest.design import build_outcome_study, build_study
         lambda k: [f"site {i}" for i in k],
     ],
 )
-def test_any_labels_name_the_same_environments(label, data, build, assert_same):
+def test_any_labels_name_the_same_environments(label, data, fit, assert_same):
     labels = label(np.arange(240) % 6)
-    for study in (build(data.assign(site=labels)), build(data, env=labels)):
-        assert_same(study, build(data))
-        assert list(study.labels) == list(labels[:6])
+    for result in (fit(data.assign(site=labels)), fit(data, env=labels)):
+        assert_same(result, fit(data))
+        assert list(result.environments.index) == list(labels[:6])
 
 
-def test_several_columns_name_environments(data, build, assert_same):
+def test_several_columns_name_environments(data, fit, assert_same):
     data = data.assign(state=np.where(data.index % 6 < 3, "a", "b"), year=2000 + data.index % 3)
     for env in (["state", "year"], data[["state", "year"]], [data["state"], data["year"]]):
-        study = build(data, env=env)
-        assert_same(study, build(data))
-        assert (study.env_name, study.labels[1]) == ("state, year", ("a", 2001))
+        result = fit(data, env=env)
+        assert_same(result, fit(data))
+        assert (saved(result)["env"], result.environments.index[1]) == ("state, year", ("a", 2001))
 
 
-def test_options_may_be_polars_series(data, build):
+def test_options_may_be_polars_series(data, fit, assert_same):
     frame = pl.from_pandas(data)
-    study = build(frame, env=frame["site"], weights=frame["w"] * 2)
-    np.testing.assert_allclose(study.weights, build(data, weights="w").weights)
-    assert (study.env_name, study.options) == ("site", {"weights": "array"})
+    result = fit(frame, env=frame["site"], weights=frame["w"] * 2)
+    assert_same(result, fit(data, weights="w"))
+    assert (saved(result)["env"], saved(result)["options"]) == ("site", {"weights": "array"})
 
 
-def test_env_may_be_derived_from_a_covariate(data, build):
-    assert build(data, env=data["age"] // 20).n_envs == 4
+def test_env_may_be_derived_from_a_covariate(data, fit):
+    assert fit(data, env=data["age"] // 20).n_envs == 4
     with pytest.raises(FormulaError, match="names the environments"):
-        build(data, env=data["race"])
+        fit(data, env=data["race"])
 
 
 @pytest.mark.parametrize(
@@ -73,63 +81,76 @@ def test_env_may_be_derived_from_a_covariate(data, build):
         ({"cluster": "race"}, r"cluster 'black' has rows in.*\['site', 'race'\]"),
     ],
 )
-def test_bad_options_are_named(options, message, data, build):
+def test_bad_options_are_named(options, message, data, fit):
     with pytest.raises(MechtestError, match=message):
-        build(data, **options)
+        fit(data, **options)
 
 
-def test_weights_have_a_mean_of_one_in_each_environment(data, build):
+def test_the_scale_of_weights_matters_in_no_environment(data, fit, assert_same):
     data["n"] = 1 + data.index % 5
-    study = build(data, weights="w", freq_weights="n")
-    np.testing.assert_allclose(study.total(study.weights), study.sizes)
-    larger = build(data, weights=data["w"] * 1e306, freq_weights="n")
-    np.testing.assert_allclose(larger.weights, study.weights)
-    assert study.options == {"weights": "w", "freq_weights": "n"}
+    result = fit(data, weights="w", freq_weights="n")
+    for scale in (1e306, 10.0 ** (data.index % 6)):
+        assert_same(fit(data, weights=data["w"] * scale, freq_weights="n"), result)
+    assert_same(result, fit(data.loc[data.index.repeat(data["n"])], weights="w"))
+    assert saved(result)["options"] == {"weights": "w", "freq_weights": "n"}
 
 
 @pytest.mark.parametrize("role", ["weights", "freq_weights"])
-def test_zero_weights_are_dropped_and_counted(role, data, build, assert_same):
+def test_zero_weights_are_dropped_and_counted(role, data, fit, assert_same):
     data["n"] = 1 * (data["site"] != "CA")
-    study = build(data, "center(X)", **{role: "n"})
-    assert_same(study, build(data[data["n"] > 0], "center(X)"))
-    assert study.lost == {"zero n": 40}
+    result = fit(data, "center(X)", **{role: "n"})
+    assert_same(result, fit(data[data["n"] > 0], "center(X)"))
+    assert result.lost == {"zero n": 40}
 
 
-def test_transforms_count_repeated_rows(data, build, engine):
+def test_transforms_count_repeated_rows(data, fit, assert_same, engine):
     terms, counts = "bs(X, df=6) + scale(age) + I(w - w.mean())", 1 + data["age"] // 25
-    study = build(data, terms, freq_weights=counts, engine=engine)
-    expanded = build(data.loc[data.index.repeat(counts)], terms, engine=engine)
-    repeated = np.repeat(study.outcome.matrix(), study.freq_weights.astype(int), axis=0)
-    np.testing.assert_allclose(repeated, expanded.outcome.matrix(), atol=1e-10)
+    result = fit(data, terms, freq_weights=counts, engine=engine)
+    expanded = fit(data.loc[data.index.repeat(counts)], terms, engine=engine)
+    assert_same(result, expanded)
 
 
-def test_rows_are_sorted_by_cluster_within_environment(data, build):
-    study = build(data, cluster=["site", "race"])
-    rows = data.sort_values(["site", "race"], kind="stable")
-    np.testing.assert_array_equal(study.outcome.response.values, rows["Y"])
-    np.testing.assert_array_equal(study.cluster, rows.groupby(["site", "race"]).ngroup())
+def test_a_clusters_rows_need_not_be_together(data, fit):
+    result = fit(data, "X", cluster=["site", "race"])
+    for site, rows in data.groupby("site"):
+        clusters = {"groups": pd.factorize(rows["race"])[0]}
+        expected = smf.ols("Y ~ A + X", rows).fit(cov_type="cluster", cov_kwds=clusters)
+        np.testing.assert_allclose(result.params_y.loc[site], expected.params)
+        np.testing.assert_allclose(result.bse_y.loc[site], expected.bse)
 
 
-def test_clusters_that_are_the_environments_are_no_clusters(data, build):
-    study = build(data, cluster="site")
-    assert study.cluster is None
-    assert "Each environment is one cluster" in study.notes[0]
-    assert (
-        "cluster" in build_outcome_study("Y ~ A", data, "site", cluster="site", context={}).options
+def test_clusters_that_are_the_environments_are_no_clusters(data, fit, assert_same):
+    result, plain = fit(data, cluster="site"), fit(data)
+    assert_same(result, plain)
+    pd.testing.assert_frame_equal(result.bse_y, plain.bse_y)
+    assert "Each environment is one cluster" in result.notes[0]
+    # A test of the outcome alone takes rows as its units, so there the clusters count.
+    with pytest.raises(MechtestError, match="cluster"):
+        mechtest.transportability("Y ~ A", data, "site", cluster="site")
+
+
+def test_each_model_has_its_own_offset(data):
+    rng = np.random.default_rng(1)
+    data = data.assign(
+        A=rng.poisson(data["dose"]), Y=rng.poisson(3 * data["w"] * np.exp(data["X"]))
     )
 
+    def models(rows):
+        treatment = smf.poisson("A ~ age", rows, exposure=rows["dose"])
+        return treatment, smf.poisson("Y ~ A + age", rows, offset=rows["X"], exposure=rows["w"])
 
-def test_each_model_has_its_own_offset(data, build):
-    rows = data.sort_values("site", kind="stable")
-    study = build(data, offset="X", exposure="w", exposure_a="dose")
-    np.testing.assert_allclose(study.outcome.offset, rows["X"] + np.log(rows["w"]))
-    np.testing.assert_allclose(study.treatment.offset, np.log(rows["dose"]))
+    result = mechtest.from_models(*models(data), "site", n_resamples=19)
+    for site, rows in data.groupby("site"):
+        for params, model in zip((result.params_a, result.params_y), models(rows), strict=True):
+            np.testing.assert_allclose(params.loc[site], model.fit(disp=False).params, atol=1e-7)
 
 
-def test_a_study_of_the_outcome_alone(data, build):
-    study = build_outcome_study("Y ~ A + X", data, "site", context={})
-    np.testing.assert_array_equal(study.outcome.matrix(), build(data, "X").outcome.matrix())
-    assert not study.treatment_columns
+def test_a_study_of_the_outcome_alone(data):
+    result = mechtest.transportability("Y ~ A + X", data, "site", test="pearson")
+    expected = anova_lm(*(smf.ols(y, data).fit() for y in ("Y ~ A + X", "Y ~ A + X + site")))
+    assert [result.statistic, result.pvalue] == pytest.approx(
+        list(expected.loc[1, ["F", "Pr(>F)"]])
+    )
 
 
 @pytest.mark.parametrize(
@@ -139,4 +160,4 @@ def test_too_many_environments(n_envs, terms, message):
     k = np.arange(2 * n_envs)
     data = {"env": k // 2, "A": k % 2, "Y": k, "k": k % 60}
     with pytest.raises(DataError, match=message):
-        build_study(f"A ~ {terms}", "Y ~ A", data, "env", context={})
+        mechtest.fit(f"A ~ {terms}", "Y ~ A", data, "env")
