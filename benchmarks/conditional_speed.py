@@ -17,8 +17,7 @@ from benchmarks import peer
 from benchmarks.harness import against, best_time, duration, peak_memory, pin, print_table, ratio
 from mechtest import simulate
 from mechtest.conditional.kci import partial_covariance
-from mechtest.kernels.features import kernel_features
-from mechtest.kernels.smoother import Smoother
+from mechtest.kernels import Smoother, kernel_features
 
 BANDWIDTH, RIDGE = 1.5, 1e-3
 

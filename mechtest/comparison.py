@@ -5,23 +5,28 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Seed
-from mechtest.conditional.hierarchical import run_hgic
+from mechtest.conditional.hierarchical import HgicTest, run_hgic
 from mechtest.conditional.results import HgicResult, TransportabilityResult
-from mechtest.conditional.transport import run_transportability
-from mechtest.design import EngineName, build_study, caller_context
+from mechtest.conditional.transport import TransportTest, run_transportability
+from mechtest.design.build import build_study
+from mechtest.design.engines import EngineName
+from mechtest.design.expressions import caller_context
+from mechtest.design.rows import RowOptions
+from mechtest.design.study import Study
 from mechtest.errors import MechtestError, MechtestWarning
 from mechtest.glm.families import FamilyLike
-from mechtest.mechanism.fit import check_options, fit_study
+from mechtest.mechanism.fit import fit_study
 from mechtest.mechanism.interpret.describe import too_few
 from mechtest.mechanism.results import MechanismResult
+from mechtest.options import Options
 from mechtest.report.document import Fields, Notes, Paragraph, Report, Table, listing, pvalue
 from mechtest.report.progress import track
 from mechtest.report.result import Reportable, TestResult, row_fields, warn
@@ -41,11 +46,25 @@ _IN_BRIEF = {
 class _Test(NamedTuple):
     kind: str
     form: str
-    run: Callable[..., TestResult]
+    run: Callable[[Study, Options], TestResult]
 
     @property
     def name(self) -> str:
         return f"{self.kind} ({self.form})"
+
+
+def _fit(study: Study, options: Options, method: str) -> TestResult:
+    return fit_study(study, replace(options, method=method))
+
+
+_TESTS = [
+    *(_Test("mechanisms", m, partial(_fit, method=m)) for m in ("adaptive", "kernel", "mint")),
+    *(_Test("HGIC", test, partial(run_hgic, test=test)) for test in get_args(HgicTest)),
+    *(
+        _Test("transportability", test, partial(run_transportability, test=test))
+        for test in get_args(TransportTest)
+    ),
+]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -203,43 +222,30 @@ def compare(
     >>> study = mechtest.simulate.polynomial(confounded=True, n_envs=30, n_rows=40)
     >>> table = mechtest.compare("A ~ X1", "Y ~ A + X1", study.data, "env").tidy()
     """
-    study = build_study(
-        formula_a,
-        formula_y,
-        data,
-        env,
-        weights=weights,
-        freq_weights=freq_weights,
-        cluster=cluster,
-        offset=offset,
-        exposure=exposure,
-        engine=engine,
-        context=caller_context(),
+    rows = RowOptions(
+        env, weights, freq_weights, cluster, offset, exposure, engine, caller_context()
     )
-    families: dict[str, Any] = {"family_a": family_a, "family_y": family_y}
-    # A bad option is the caller's error, not a reason why one test does not apply.
-    options = check_options(study, **families, n_resamples=n_resamples, alpha=alpha, rng=rng)
-    mechanisms = partial(fit_study, **families, n_resamples=n_resamples, progress=progress)
-    paired = partial(run_hgic, n_resamples=n_resamples, progress=progress)
-    transport = partial(run_transportability, n_resamples=n_resamples)
-    methods = "adaptive", "kernel", "mint"
-    tests = [
-        *(_Test("mechanisms", form, partial(mechanisms, method=form)) for form in methods),
-        *(_Test("HGIC", form, partial(paired, test=form)) for form in ("pearson", "kernel")),
-        _Test("transportability", "glm", partial(transport, test="glm", family_y=family_y)),
-        _Test("transportability", "pearson", partial(run_transportability, test="pearson")),
-        _Test("transportability", "kernel", partial(transport, test="kernel")),
-    ]
+    options = Options(
+        rows,
+        family_a=family_a,
+        family_y=family_y,
+        n_resamples=n_resamples,
+        alpha=alpha,
+        rng=rng,
+        progress=progress,
+    )
+    study = build_study(formula_a, formula_y, data, options.rows)
+    options.families(study)  # A bad family is the caller's error, not why one test does not apply.
 
     results: dict[str, TestResult] = {}
     reasons: dict[str, str] = {}
     warned: dict[str, list[str]] = {}
-    for test in track(tests, total=len(tests), label="Tests", progress=progress):
+    for test in track(_TESTS, total=len(_TESTS), label="Tests", progress=progress):
         with warnings.catch_warnings(
             record=True, action="always", category=MechtestWarning
         ) as caught:
             try:
-                result = test.run(study, alpha=alpha, rng=copy.deepcopy(options.rng))
+                result = test.run(study, replace(options, rng=copy.deepcopy(options.rng)))
             except MechtestError as error:
                 reasons[test.name] = str(error)
                 continue
@@ -260,6 +266,6 @@ def compare(
         alpha=options.alpha,
         lost=dict(study.lost),
         notes=(*study.notes, *(warn(f"In {listing(by)}: {text}") for text, by in warned.items())),
-        _kinds={test.name: test.kind for test in tests},
+        _kinds={test.name: test.kind for test in _TESTS},
         _reasons=reasons,
     )

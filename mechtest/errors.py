@@ -17,6 +17,10 @@ class FormulaError(MechtestError):
     """A formula is malformed, or does not describe a model that can be tested."""
 
 
+class UnknownColumnError(FormulaError):
+    """A formula names a column that the data lacks."""
+
+
 class OptionError(MechtestError):
     """An option has a bad value, or cannot be honoured for this model or method."""
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Floats, Seed
-from mechtest.conditional.options import Settings, refuse_unhonoured
+from mechtest.conditional.options import count_flips, refuse_unhonoured
 from mechtest.conditional.ordering import shuffled_rows
 from mechtest.conditional.pairs import (
     Combination,
@@ -21,14 +21,17 @@ from mechtest.conditional.pairs import (
 )
 from mechtest.conditional.products import MAX_GROUPS
 from mechtest.conditional.results import HgicResult
-from mechtest.design import build_study, caller_context
+from mechtest.design.build import build_study
 from mechtest.design.engines import EngineName
+from mechtest.design.expressions import caller_context
+from mechtest.design.rows import RowOptions
 from mechtest.design.study import Study, Term
 from mechtest.errors import DataError, OptionError, check_choice
 from mechtest.glm.linalg import independent_columns
-from mechtest.kernels.features import standardise
+from mechtest.kernels import standardise
+from mechtest.options import Options
 from mechtest.report.progress import track
-from mechtest.resampling import tail_share
+from mechtest.resampling import signs, tail_share
 
 HgicTest: TypeAlias = Literal["pearson", "kernel"]
 
@@ -108,41 +111,20 @@ def hgic(
     ----------
     Karlsson and Krijthe (2023), and (2025), appendix D.4.
     """
-    study = build_study(
-        formula_a,
-        formula_y,
-        data,
-        env,
-        weights=weights,
-        freq_weights=freq_weights,
-        cluster=cluster,
-        offset=offset,
-        exposure=exposure,
-        engine=engine,
-        context=caller_context(),
+    rows = RowOptions(
+        env, weights, freq_weights, cluster, offset, exposure, engine, caller_context()
     )
-    return run_hgic(
-        study,
-        test=test,
-        combine=combine,
-        max_pairs=max_pairs,
-        n_resamples=n_resamples,
-        alpha=alpha,
-        rng=rng,
-        progress=progress,
-    )
+    options = Options(rows, n_resamples=n_resamples, alpha=alpha, rng=rng, progress=progress)
+    study = build_study(formula_a, formula_y, data, options.rows)
+    return run_hgic(study, options, test, combine, max_pairs)
 
 
 def run_hgic(
     study: Study,
-    *,
+    options: Options,
     test: HgicTest,
     combine: Combination | None = None,
     max_pairs: int | None = None,
-    n_resamples: int | None = None,
-    alpha: float,
-    rng: Seed,
-    progress: bool | None = None,
 ) -> HgicResult:
     """`hgic` on a study that is already built."""
     check_choice("test", test, get_args(HgicTest))
@@ -150,7 +132,7 @@ def run_hgic(
     check_choice("combine", combine, get_args(Combination))
     if max_pairs is not None and not (isinstance(max_pairs, Integral) and max_pairs >= 1):
         raise OptionError(f"max_pairs must be a whole number of at least 1; got {max_pairs!r}.")
-    settings = Settings.checked(alpha, n_resamples, rng, _DEFAULT_RESAMPLES)
+    n_flips, rng = count_flips(options, _DEFAULT_RESAMPLES), options.generator
     refuse_unhonoured(study, "HGIC")
 
     treatment, outcome = study.treatment, study.outcome
@@ -167,20 +149,20 @@ def run_hgic(
         width = sum(max(len(v.levels) - 1, 1) for v in (*variables, *treatment.variables))
     min_envs = _envs_needed(study, width)
 
-    rows, places = shuffled_rows([outcome.response, *variables], study.env, settings.rng)
+    rows, places = shuffled_rows([outcome.response, *variables], study.env, rng)
     batches = pair_rows(rows, study.env, places, min_envs, max_pairs)
     n_envs = batches[0].shape[2]
     if test == "pearson":
         y, a = standardise(outcome.response.values), standardise(treatment.response.values)
-        tested = pearson_rounds(batches, y, a, columns, settings.flips(n_envs))
+        tested = pearson_rounds(batches, y, a, columns, signs(rng, n_flips, n_envs).astype(float))
     else:
         rounds = [pairs for batch in batches for pairs in batch.swapaxes(0, 1)]
         tested = kernel_rounds(
-            track(rounds, total=len(rounds), label="Rounds", progress=progress),
+            track(rounds, total=len(rounds), label="Rounds", progress=options.progress),
             outcome.response,
             treatment.response,
             (variables, treatment.variables),
-            settings.flips(min(n_envs, MAX_GROUPS)),
+            signs(rng, n_flips, min(n_envs, MAX_GROUPS)).astype(float),
         )
     combined = combine_rounds(tested, combine)
     if combined is None:
@@ -198,7 +180,7 @@ def run_hgic(
         statistic=float(combined.statistics[0]),
         pvalue=float(tail_share(extremity[0], extremity[1:])),
         null_distribution=combined.statistics[1:],
-        alpha=settings.alpha,
+        alpha=options.alpha,
         nobs=nobs,
         lost={**study.lost, **{cause: count for cause, count in unused.items() if count}},
         notes=study.notes,

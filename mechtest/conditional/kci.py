@@ -15,8 +15,7 @@ from scipy import sparse
 from mechtest.arrays import Floats
 from mechtest.conditional.products import MAX_GROUPS, ProductSum, indicators, product_sum
 from mechtest.design.study import Variable
-from mechtest.kernels.features import embed, kernel_features, standardise
-from mechtest.kernels.smoother import Smoother
+from mechtest.kernels import Smoother, embed, kernel_features, standardise
 
 EXACT_ROWS = MAX_GROUPS
 _LANDMARKS_X, _LANDMARKS_Y, _LANDMARKS_Z = 48, 24, 200

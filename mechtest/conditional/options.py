@@ -2,36 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-import numpy as np
-
-from mechtest.arrays import Floats, Seed
 from mechtest.design.study import Study
 from mechtest.errors import DataError, OptionError
-from mechtest.resampling import check_alpha, check_resamples, generator, signs
+from mechtest.options import Options
 
 MAX_RESAMPLES = 100_000
 MAX_KERNEL_ROWS = 1_000_000
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The checked level, number of sign flips and generator of one test."""
-
-    alpha: float
-    n_resamples: int
-    rng: np.random.Generator
-
-    @classmethod
-    def checked(cls, alpha: float, n_resamples: int | None, rng: Seed, default: int) -> Settings:
-        count = check_resamples(n_resamples, default)
-        if count > MAX_RESAMPLES:
-            raise OptionError(f"n_resamples can be at most {MAX_RESAMPLES:,} for this test.")
-        return cls(check_alpha(alpha), count, generator(rng))
-
-    def flips(self, n: int) -> Floats:
-        return signs(self.rng, self.n_resamples, n).astype(float)
+def count_flips(options: Options, default: int) -> int:
+    """The number of sign flips to draw."""
+    if options.draws(default) > MAX_RESAMPLES:
+        raise OptionError(f"n_resamples can be at most {MAX_RESAMPLES:,} for this test.")
+    return options.draws(default)
 
 
 def refuse_unhonoured(study: Study, test: str, *, offset: bool = False) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mechtest.arrays import Ints
 from mechtest.design.study import Variable
-from mechtest.kernels.features import fingerprint, standardise
+from mechtest.kernels import fingerprint, standardise
 
 
 def shuffled_rows(

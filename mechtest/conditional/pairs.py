@@ -19,7 +19,7 @@ from mechtest.arrays import Floats, Ints
 from mechtest.conditional.kci import kci
 from mechtest.conditional.ordering import at_rows
 from mechtest.design.study import Variable
-from mechtest.glm.linalg import apply, power, transpose
+from mechtest.glm.linalg import apply, symmetric_power, transpose
 
 Combination: TypeAlias = Literal["fisher", "stouffer", "tippett"]
 
@@ -79,7 +79,7 @@ def pearson_rounds(
 
 def _pearson(outcome: Floats, treatment: Floats, design: Floats, flips: Floats) -> Floats:
     n = design.shape[1]
-    whitener, rank = power(transpose(design) @ design, -0.5)
+    whitener, rank = symmetric_power(transpose(design) @ design, -0.5)
     basis = design @ whitener
     y, a = (
         values - apply(basis, apply(transpose(basis), values)) for values in (outcome, treatment)

@@ -10,19 +10,22 @@ import numpy as np
 
 from mechtest.arrays import Floats, Ints, Seed
 from mechtest.conditional.kci import kci
-from mechtest.conditional.options import Settings, check_kernel_rows, refuse_unhonoured
+from mechtest.conditional.options import check_kernel_rows, count_flips, refuse_unhonoured
 from mechtest.conditional.ordering import at_rows, shuffled_rows
-from mechtest.conditional.regression import f_test, score_test
+from mechtest.conditional.products import f_test, score_test
 from mechtest.conditional.results import TransportabilityResult
-from mechtest.design import build_outcome_study, caller_context
+from mechtest.design.build import build_outcome_study
 from mechtest.design.engines import EngineName
+from mechtest.design.expressions import caller_context
+from mechtest.design.rows import RowOptions
 from mechtest.design.study import Model, Study, Variable
-from mechtest.errors import DataError, OptionError, check_choice, check_flag
+from mechtest.errors import DataError, OptionError, check_choice
 from mechtest.glm.families import Family, FamilyLike, choose_family
 from mechtest.glm.fitting import GlmFit, fit_glm
 from mechtest.glm.flexible import MAX_COLUMNS, can_flex, flexible_matrix
-from mechtest.kernels.features import leading_features
-from mechtest.resampling import tail_share
+from mechtest.kernels import leading_features
+from mechtest.options import Options
+from mechtest.resampling import signs, tail_share
 
 TransportTest: TypeAlias = Literal["glm", "pearson", "kernel"]
 Found = TypeVar("Found")
@@ -97,46 +100,30 @@ def transportability(
     ----------
     Karlsson and Krijthe (2025), appendix A.
     """
-    study = build_outcome_study(
-        formula_y,
-        data,
-        env,
-        weights=weights,
-        freq_weights=freq_weights,
-        cluster=cluster,
-        offset=offset,
-        exposure=exposure,
-        engine=engine,
-        context=caller_context(),
+    rows = RowOptions(
+        env, weights, freq_weights, cluster, offset, exposure, engine, caller_context()
     )
-    return run_transportability(
-        study,
-        test=test,
+    check_choice("test", test, get_args(TransportTest))
+    if test != "glm" and (family_y is not None or flexible is not None):
+        raise OptionError(f"family_y and flexible apply to test='glm', not to test={test!r}.")
+    if test == "pearson" and n_resamples is not None:
+        raise OptionError("test='pearson' draws nothing, so it takes no n_resamples.")
+    options = Options(
+        rows,
         family_y=family_y,
-        flexible=flexible,
+        flexible=True if flexible is None else flexible,
         n_resamples=n_resamples,
         alpha=alpha,
         rng=rng,
     )
+    return run_transportability(build_outcome_study(formula_y, data, options.rows), options, test)
 
 
 def run_transportability(
-    study: Study,
-    *,
-    test: TransportTest,
-    family_y: FamilyLike = None,
-    flexible: bool | None = None,
-    n_resamples: int | None = None,
-    alpha: float,
-    rng: Seed,
+    study: Study, options: Options, test: TransportTest
 ) -> TransportabilityResult:
     """`transportability` on a study that is already built."""
-    check_choice("test", test, get_args(TransportTest))
-    settings = Settings.checked(alpha, n_resamples, rng, _DEFAULT_RESAMPLES)
     refuse_unhonoured(study, f"The {test} transportability test", offset=test == "glm")
-    adds_terms = flexible is None or check_flag("flexible", flexible)
-    if test != "glm" and (family_y is not None or flexible is not None):
-        raise OptionError(f"family_y and flexible apply to test='glm', not to test={test!r}.")
     varying = tuple(variable for variable in study.outcome.variables if np.ptp(variable.values))
     model = replace(study.outcome, variables=varying)
     result = partial(
@@ -146,20 +133,19 @@ def run_transportability(
         formula_y=model.formula,
         env=study.env_name,
         n_envs=study.n_envs,
-        alpha=settings.alpha,
+        alpha=options.alpha,
         nobs=len(model.response.values),
         lost=dict(study.lost),
         notes=study.notes,
     )
     if test == "pearson":
-        if n_resamples is not None:
-            raise OptionError("test='pearson' draws nothing, so it takes no n_resamples.")
         rows = np.arange(study.bounds[-1])
         fit = _pooled_fit(model, rows, choose_family("gaussian", model.response), flexible=False)
         statistic, pvalue = _testable(f_test(fit, study.env), study)
         return result(statistic=statistic, pvalue=pvalue)
 
-    rows, _ = shuffled_rows([model.response, *model.variables], study.env, settings.rng)
+    n_flips, rng = count_flips(options, _DEFAULT_RESAMPLES), options.generator
+    rows, _ = shuffled_rows([model.response, *model.variables], study.env, rng)
     if test == "kernel":
         check_kernel_rows(len(rows))
         outcome, *given = at_rows([model.response, *model.variables], rows)
@@ -168,18 +154,12 @@ def run_transportability(
         )
         products, family_name = kci(outcome, site, given), None
     else:
-        family = choose_family(
-            family_y,
-            model.response,
-            option="family_y",
-            exposure="exposure" in study.options,
-            offset=model.offset is not None,
-        )
-        fit = _pooled_fit(model, rows, family, flexible=adds_terms)
+        family = options.family(study, 1)
+        fit = _pooled_fit(model, rows, family, flexible=options.flexible)
         products, family_name = score_test(fit, study.env[rows]), str(family)
     found = _testable(products, study)
     statistic = found.statistic / found.mean
-    draws = found.draws(settings.flips(len(found.between))) / found.mean
+    draws = found.draws(signs(rng, n_flips, len(found.between)).astype(float)) / found.mean
     return result(
         statistic=statistic,
         pvalue=float(tail_share(statistic, draws)),

@@ -1,186 +1,95 @@
-"""From a frame and formulas to a `Study`, one stage after another."""
+"""From checked rows and formulas to a `Study`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from mechtest.arrays import Bools
-from mechtest.design.columns import Column
+from mechtest.design.checks import check_outcome, check_treatment, check_varies_within, show
 from mechtest.design.effects import unit_change
-from mechtest.design.engines import EngineName
-from mechtest.design.environments import arrange, check_environments, read_groups
-from mechtest.design.evaluation import Evaluator
+from mechtest.design.environments import check_environments
 from mechtest.design.formulas import Formula, parse_formula, parse_pair
 from mechtest.design.frames import Frame
-from mechtest.design.responses import check_outcome, check_treatment, check_varies_within
-from mechtest.design.rows import Table, check_rows_left, complete_rows, date_notes, read_columns
-from mechtest.design.scope import Context
+from mechtest.design.model_frame import ModelFrame
+from mechtest.design.rows import RowOptions, Rows, Table, read_columns, screen
 from mechtest.design.study import Study
-from mechtest.design.text import show
-from mechtest.design.weights import (
-    read_numbers,
-    scale_weights,
-    take_numbers,
-    total_offset,
-    zero_weights,
-)
 from mechtest.errors import FormulaError
 
 
-def build_study(
-    formula_a: str,
-    formula_y: str,
-    data: Any,
-    env: Any,
-    *,
-    weights: Any = None,
-    freq_weights: Any = None,
-    cluster: Any = None,
-    offset: Any = None,
-    exposure: Any = None,
-    offset_a: Any = None,
-    exposure_a: Any = None,
-    left_out: Mapping[str, Bools] | None = None,
-    engine: EngineName = "formulaic",
-    context: Context,
-) -> Study:
-    """Check a study's rows and formulas, and turn them into arrays.
-
-    Parameters
-    ----------
-    formula_a, formula_y
-        The models of the treatment and of the outcome.
-    data
-        A pandas, polars or Arrow table, or a mapping of columns.
-    env, cluster
-        A column's name, a list of names, or a label for each row.
-    weights, freq_weights
-        A column's name, or a number for each row.
-    offset, exposure, offset_a, exposure_a
-        The same, for the outcome's model and for the treatment's.
-    left_out
-        Further rows to leave out, by the cause under which they are counted.
-    engine
-        The library whose grammar, transforms and column names are used.
-    context
-        Where the formulas' functions and constants are looked up: see `caller_context`.
-    """
-    given = _given(
-        weights=weights,
-        freq_weights=freq_weights,
-        cluster=cluster,
-        offset=offset,
-        exposure=exposure,
-        offset_a=offset_a,
-        exposure_a=exposure_a,
-    )
+def build_study(formula_a: str, formula_y: str, data: Any, options: RowOptions) -> Study:
+    """Check a table in memory and two formulas, and turn them into arrays."""
     frame = Frame(data)
-    dot = free_columns(frame, env, *given.values())
-    treatment, outcome = parse_pair(formula_a, formula_y, frame.names, engine=engine, dot=dot)
-    study, evaluator = _assemble([treatment, outcome], frame, env, given, engine, context, left_out)
-    response = study.treatment.response
-    change = unit_change(evaluator, treatment, outcome, response, study.row_weights)
-    return replace(study, treatment_columns=treatment.own_columns, unit_change=change)
+    dot = options.free_columns(frame)
+    formulas = parse_pair(formula_a, formula_y, frame.names, engine=options.engine, dot=dot)
+    return _read_study(formulas, frame, options)
 
 
-def build_outcome_study(
-    formula_y: str,
-    data: Any,
-    env: Any,
-    *,
-    engine: EngineName = "formulaic",
-    context: Context,
-    **options: Any,
-) -> Study:
+def build_outcome_study(formula_y: str, data: Any, options: RowOptions) -> Study:
     """Like `build_study`, for tests that have no model of the treatment.
 
-    The study's ``treatment`` is its ``outcome``, and ``treatment_columns`` is empty. ``options``
-    are ``weights``, ``freq_weights``, ``cluster``, ``offset`` and ``exposure``.
+    The study's ``treatment`` is its ``outcome``, and ``treatment_columns`` is empty.
     """
-    given = _given(**options)
     frame = Frame(data)
-    dot = free_columns(frame, env, *given.values())
-    outcome = parse_formula(formula_y, frame.names, engine=engine, dot=dot)
-    return _assemble([outcome], frame, env, given, engine, context)[0]
+    dot = options.free_columns(frame)
+    outcome = parse_formula(formula_y, frame.names, engine=options.engine, dot=dot)
+    return _read_study([outcome], frame, options)
 
 
-def _given(**options: Any) -> dict[str, Any]:
-    return {role: value for role, value in options.items() if value is not None}
+def _read_study(formulas: Sequence[Formula], frame: Frame, options: RowOptions) -> Study:
+    screened = screen(frame, read_columns(frame, formulas), options)
+    if screened.env[0].name != "env" or frame.column_of(options.env):
+        check_env_is_no_term({column.name for column in screened.env}, formulas)
+    rows = screened.arrange()
+    check_environments(rows.environments, rows.table.counts)
+    model_frame = ModelFrame(rows.table, formulas[0].engine, options.context)
+    return completed(study_of(rows, formulas, model_frame), formulas, model_frame)
 
 
-def free_columns(frame: Frame, *options: Any) -> list[str]:
-    """The columns that a ``.`` stands for: those that no option has taken."""
-    parts = [p for o in options for p in (o[:10] if isinstance(o, list | tuple) else [o])]
-    taken = {frame.column_of(part) for part in parts}
-    return [name for name in frame.columns if name not in taken]
-
-
-def _assemble(
-    formulas: Sequence[Formula],
-    frame: Frame,
-    env: Any,
-    given: Mapping[str, Any],
-    engine: str,
-    context: Context,
-    left_out: Mapping[str, Bools] | None = None,
-) -> tuple[Study, Evaluator]:
-    env_columns = read_groups(frame, "env", env)
-    if env_columns[0].name != "env" or frame.column_of(env):
-        check_env_is_no_term({column.name for column in env_columns}, formulas)
-    clusters = read_groups(frame, "cluster", given["cluster"]) if "cluster" in given else []
-    options = {r: read_numbers(frame, r, value) for r, value in given.items() if r != "cluster"}
-    columns = read_columns(frame, formulas)
-
-    needed = [*env_columns, *columns.values(), *options.values(), *clusters]
-    keep, lost = complete_rows(frame.n_rows, needed, {**(left_out or {}), **zero_weights(options)})
-    check_rows_left(keep, lost, needed, frame.title)
-    environments = arrange(env_columns, clusters, keep)
-    numbers = take_numbers(options, environments.rows)
-    counts = numbers.get("freq_weights")
-    check_environments(environments, counts)
-
-    table = Table.take(columns, environments.rows, frame.names, counts)
-    evaluator = Evaluator(table, engine=engine, context=context)
+def study_of(rows: Rows, formulas: Sequence[Formula], model_frame: ModelFrame) -> Study:
+    """Both models on some rows, which may be only a part of the study's."""
+    environments = rows.environments
     n_envs = len(environments.labels)
-    models = []
-    for formula in formulas:
-        suffix = "" if formula is formulas[-1] else "_a"
-        offset = total_offset(numbers.get(f"offset{suffix}"), numbers.get(f"exposure{suffix}"))
-        models.append(evaluator.model(formula, offset, n_envs=n_envs))
-    if len(models) == 2:
-        check_treatment(models[0].response)
-    check_outcome(models[-1].response)
-
-    weights = numbers.get("weights")
-    names = {role: [column] for role, column in options.items()} | {"cluster": clusters}
-    cluster, notes = environments.cluster, date_notes(table, formulas)
-    # A test of the outcome alone takes rows as its units, so there the option must stay.
-    if cluster is not None and cluster[-1] + 1 == n_envs and len(models) == 2:
-        cluster, given = None, {role: given[role] for role in options}
-        notes += ("Each environment is one cluster, which the test allows for without cluster=.",)
-    study = Study(
+    models = [
+        model_frame.model(
+            formula, rows.offset("" if formula is formulas[-1] else "_a"), n_envs=n_envs
+        )
+        for formula in formulas
+    ]
+    return Study(
         treatment=models[0],
         outcome=models[-1],
         env_name=environments.name,
         labels=environments.labels,
         bounds=environments.bounds,
-        treatment_columns=frozenset(),
-        weights=None if weights is None else scale_weights(weights, counts, environments.bounds),
-        freq_weights=counts,
-        cluster=cluster,
-        options={role: _option_name(role, given[role], names[role]) for role in given},
-        lost=lost,
-        notes=notes,
+        treatment_columns=formulas[0].own_columns if len(formulas) == 2 else frozenset(),
+        weights=rows.scaled_weights(),
+        freq_weights=rows.numbers.get("freq_weights"),
+        cluster=environments.cluster,
+        options=rows.options,
+        lost=rows.lost,
+        notes=date_notes(rows.table, formulas),
     )
+
+
+def completed(study: Study, formulas: Sequence[Formula], model_frame: ModelFrame) -> Study:
+    """A study that has all its rows, with what can be checked and found only on all of them."""
+    if len(formulas) == 2:
+        check_treatment(study.treatment.response)
+    check_outcome(study.outcome.response)
     check_varies_within(study)
-    return study, evaluator
-
-
-def _option_name(role: str, given: Any, columns: Sequence[Column]) -> str:
-    names = ", ".join(column.name for column in columns)
-    return "array" if names == role and not isinstance(given, str) else names
+    # A test of the outcome alone takes rows as its units, so there the clusters must stay.
+    if len(formulas) == 1:
+        return study
+    if study.cluster is not None and study.cluster[-1] + 1 == study.n_envs:
+        note = "Each environment is one cluster, which the test allows for without cluster=."
+        options = {role: name for role, name in study.options.items() if role != "cluster"}
+        study = replace(study, cluster=None, options=options, notes=(*study.notes, note))
+    treatment, outcome = formulas
+    response, weights = study.treatment.response, study.row_weights
+    return replace(
+        study, unit_change=unit_change(model_frame, treatment, outcome, response, weights)
+    )
 
 
 def check_env_is_no_term(names: set[str], formulas: Sequence[Formula]) -> None:
@@ -191,3 +100,15 @@ def check_env_is_no_term(names: set[str], formulas: Sequence[Formula]) -> None:
                 f"{show(sorted(names))} names the environments, so it cannot be in "
                 f"{formula.text!r}. Remove it: each environment has coefficients of its own."
             )
+
+
+def date_notes(table: Table, formulas: Sequence[Formula]) -> tuple[str, ...]:
+    """A note for each date or duration that is used as a number."""
+    factors = [f for formula in formulas for f in (formula.response, *formula.factors.values())]
+    bare = dict.fromkeys(f.columns[0] for f in factors if f and f.code is None)
+    units = {"date": "days since 1970", "duration": "days"}
+    return tuple(
+        f"{name} is counted in {units[kind]}."
+        for name in bare
+        if (kind := table.columns[name].kind) in units
+    )

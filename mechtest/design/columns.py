@@ -100,7 +100,9 @@ def read_column(name: str, series: pd.Series) -> Column:
     if dtype.kind == "c":
         raise DataError(f"{name!r} holds complex numbers. Use its real part or its modulus.")
     if isinstance(dtype, pd.ArrowDtype) and getattr(dtype.pyarrow_dtype, "ordered", False):
-        return read_column(name, series.array.__arrow_array__().to_pandas())
+        import pyarrow
+
+        return read_column(name, pyarrow.array(series.array).to_pandas())
     return _from_objects(name, series)
 
 

@@ -9,11 +9,10 @@ import pandas as pd
 
 from mechtest.arrays import Floats
 from mechtest.design.columns import Column, read_column
-from mechtest.design.evaluation import Evaluator
-from mechtest.design.extent import Extent
-from mechtest.design.factors import Category
+from mechtest.design.engines import Category, Value
 from mechtest.design.formulas import Formula
-from mechtest.design.study import Term, Variable
+from mechtest.design.model_frame import ModelFrame
+from mechtest.design.study import Descriptives, Term, Variable
 from mechtest.errors import FormulaError, MechtestError
 
 _RELATIVE_STEP = 1e-6
@@ -21,17 +20,19 @@ _LARGEST_RISE = 2e-4
 
 
 def terms_at(
-    evaluator: Evaluator, treatment: Formula, outcome: Formula, values: float | Floats
+    model_frame: ModelFrame, treatment: Formula, outcome: Formula, values: float | Floats
 ) -> tuple[Term, ...]:
     """The outcome's terms, had the treatment been ``values``.
 
     ``values`` are on the scale of the treatment's `Variable`, so 0 and 1 are the two levels of a
     binary one. Terms without the treatment are the same objects as in the model.
     """
-    response = evaluator.response(treatment)
-    terms = _with_treatment(evaluator, treatment, outcome, response, values).terms(outcome)
+    assert treatment.response is not None
+    response = model_frame.response(treatment.response)
+    value = _treatment_at(model_frame, treatment, outcome, response, values)
+    terms = model_frame.terms_with(outcome, treatment.response, value)
     unchanged = response.values == values
-    for term, observed in zip(terms, evaluator.terms(outcome), strict=True):
+    for term, observed in zip(terms, model_frame.terms(outcome), strict=True):
         if term is not observed and not np.allclose(
             term.values[unchanged], observed.values[unchanged], rtol=1e-9, atol=0
         ):
@@ -42,17 +43,18 @@ def terms_at(
     return terms
 
 
-def _with_treatment(
-    evaluator: Evaluator,
+def _treatment_at(
+    model_frame: ModelFrame,
     treatment: Formula,
     outcome: Formula,
     response: Variable,
     values: float | Floats,
-) -> Evaluator:
+) -> Value:
+    """The treatment's column or, if it is an expression, its factor, at the given values."""
     factor = treatment.response
     assert factor is not None
-    current = evaluator.factors(factor)
-    column = evaluator.table.columns[factor.column] if factor.column else current
+    current = model_frame.value(factor)
+    column = model_frame.table.columns[factor.column] if factor.column else current
     column = column.column if isinstance(column, Category) else column
     users = {f.label for f in outcome.factors.values() if treatment.own_columns & set(f.columns)}
     if not isinstance(column, Column) or not (factor.column or users == {factor.label}):
@@ -61,7 +63,7 @@ def _with_treatment(
             "effect is not defined. Make the treatment a column of the data."
         )
     if response.levels:
-        agreed = evaluator.coding.levels[response.name]
+        agreed = model_frame.coding.levels[response.name]
         levels = current.column.levels if isinstance(current, Category) else agreed
         if column.is_coded:
             column = replace(column, levels=agreed if factor.column else levels)
@@ -70,10 +72,9 @@ def _with_treatment(
             raw = _as_numbers(column.name, levels)
         values = raw[np.asarray(values, dtype=np.intp)]
     column = replace(column, values=np.full_like(column.values, values))
-    if factor.column:
-        return evaluator.with_column(column)
-    changed = replace(current, column=column) if isinstance(current, Category) else column
-    return evaluator.with_factor(factor, changed)
+    if isinstance(current, Category) and not factor.column:
+        return replace(current, column=column)
+    return column
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +113,7 @@ class Slopes:
 
 
 def unit_change(
-    evaluator: Evaluator,
+    model_frame: ModelFrame,
     treatment: Formula,
     outcome: Formula,
     response: Variable,
@@ -123,44 +124,47 @@ def unit_change(
     None for three or more levels, for a step in a continuous treatment, and where a term cannot
     be evaluated at the other values.
     """
-    return slopes(evaluator, treatment, outcome, response, weights).mean()
+    return slopes(model_frame, treatment, outcome, response, weights).mean()
 
 
 def slopes(
-    evaluator: Evaluator,
+    model_frame: ModelFrame,
     treatment: Formula,
     outcome: Formula,
     response: Variable,
     weights: Floats | None,
 ) -> Slopes:
-    """The `Slopes` of the evaluator's rows."""
+    """The `Slopes` of the model frame's rows."""
     assert treatment.response is not None
     columns = treatment.own_columns
-    terms = evaluator.terms(outcome)
+    terms = model_frame.terms(outcome)
     undefined = Slopes.constant(np.full(len(terms), np.nan))
     if len(response.levels) > 2:
         return undefined
     moving = [term for term in terms if not columns.isdisjoint(term.variables)]
-    plain = evaluator.factors(treatment.response)
+    plain = model_frame.value(treatment.response)
     if len(moving) == 1 and isinstance(plain, Column) and moving[0].values is plain.values:
         step = 1.0
         if response.levels:
-            step = float(np.ptp(_as_numbers(plain.name, evaluator.coding.levels[response.name])))
+            step = float(np.ptp(_as_numbers(plain.name, model_frame.coding.levels[response.name])))
         return Slopes.constant(np.array([step if term is moving[0] else 0.0 for term in terms]))
 
     low: float | Floats = 0.0
     high: float | Floats = 1.0
     if not response.levels:
         factors = [f for f in outcome.factors.values() if not columns.isdisjoint(f.columns)]
-        for value in map(evaluator.factors, factors):
+        for value in map(model_frame.value, factors):
             if isinstance(value, Category) or getattr(value, "kind", "") == "boolean":
                 return undefined
         # One-sided at the ends of the range, beyond which a spline is not defined.
-        dose, extent = response.values, response.pooled or Extent.of(response.values)
-        step = _RELATIVE_STEP * extent.deviation()
-        low, high = np.maximum(dose - step, extent.low), np.minimum(dose + step, extent.high)
+        dose, descriptives = response.values, response.pooled or Descriptives.of(response.values)
+        step = _RELATIVE_STEP * descriptives.deviation()
+        low, high = (
+            np.maximum(dose - step, descriptives.low),
+            np.minimum(dose + step, descriptives.high),
+        )
     try:
-        before, after = (terms_at(evaluator, treatment, outcome, at) for at in (low, high))
+        before, after = (terms_at(model_frame, treatment, outcome, at) for at in (low, high))
     except MechtestError:
         return undefined
     weights = np.ones(len(response.values)) if weights is None else weights

@@ -1,38 +1,65 @@
-"""What differs between formulaic and patsy: grammar, transforms, contrasts, names and order.
+"""formulaic and patsy, which parse formulas, run transforms and build model matrices.
 
-Neither library sees the rows. Each lays out a formula on a two-row stand-in for the data, once,
-and the columns are then multiplied out by `Evaluator`.
+Everything that leans on either library's internals is in this file.
 """
 
 from __future__ import annotations
 
+import keyword
 import re
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.parser.types import Factor as FormulaicFactor
-from formulaic.parser.types import Term as FormulaicTerm
+from formulaic.materializers import FactorValues
+from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+from formulaic.utils.stateful_transforms import stateful_eval, stateful_transform
 
 from mechtest.arrays import Floats
-from mechtest.design.expressions import QUOTED, is_plain
-from mechtest.design.grammar import group_long_sums
+from mechtest.design.columns import Column
 from mechtest.errors import FormulaError, check_choice
 
 EngineName = Literal["formulaic", "patsy"]
 Labels = tuple[tuple[str, ...], ...]
 """Terms, each as the labels of its factors. The intercept has none."""
-Layout = tuple[tuple[tuple[str, bool], ...], ...]
-"""Blocks of columns, each a product of factors, with whether each omits its reference level."""
+Matrix = list[tuple[tuple[str, ...], str, Floats]]
+"""Each column of a model matrix: the labels of its term, its name and its values."""
+
+QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+_RUN_OF_TERMS = re.compile(r"(?:\+\s*[^\W\d][^-+()]*){20}(?=\+)")
+
+
+@dataclass(frozen=True)
+class Category:
+    """A factor that is coded by contrasts. ``coded`` keeps its columns for the next model."""
+
+    column: Column
+    contrast: Any = None
+    spans_intercept: bool = True
+    coded: dict[bool, Any] = field(default_factory=dict, init=False)
+
+
+@dataclass(frozen=True)
+class MatrixFactor:
+    """A factor of several columns, such as a spline. ``reference`` goes beside an intercept."""
+
+    columns: Mapping[Any, Any]
+    spans_intercept: bool = False
+    reference: Any = None
+
+
+Value = Column | Category | MatrixFactor
 
 
 class Formulaic:
-    """The default engine."""
+    """The default engine. A specification is its ``ModelSpec``."""
 
     booleans_are_categories = False
 
@@ -44,7 +71,7 @@ class Formulaic:
         quoted: dict[str, str] = {}
 
         def hide(match: re.Match[str]) -> str:
-            if match[1] or is_plain(match[2]):
+            if match[1] or _is_plain(match[2]):
                 return match[1] or match[2]
             return quoted.setdefault(match[2], f"_quoted_{len(quoted)}_")
 
@@ -61,43 +88,76 @@ class Formulaic:
             for term in terms
         )
 
-    def layout(self, terms: Sequence[Sequence[str]], stand_in: pd.DataFrame) -> Layout:
-        one = [FormulaicFactor("1", eval_method="literal")]
-        formula = formulaic.Formula(
-            [
-                FormulaicTerm([FormulaicFactor(name, eval_method="lookup") for name in term] or one)
-                for term in terms
-            ]
+    def model_matrix(
+        self, terms: Labels, values: Mapping[str, Value], n_rows: int, spec: Any = None
+    ) -> tuple[Matrix, Any]:
+        """The columns and their specification. Given one, ``terms`` may be only some of its own."""
+        formula = _formulaic_formula(terms)
+        built: Any = formulaic.model_matrix(
+            formula if spec is None else spec.subset(formula),
+            pd.DataFrame(index=pd.RangeIndex(n_rows)),
+            context={label: self._factor(label, value) for label, value in values.items()},
+            na_action="ignore",
         )
-        spec: Any = formula.get_model_matrix(stand_in, output="numpy").model_spec
-        return tuple(
-            tuple((part.factor.expr, part.reduced) for part in block.factors)
-            for term in spec.structure
-            for block in term.scoped_terms
+        arrays = {name: column.to_numpy(dtype=float) for name, column in built.items()}
+        return [
+            (tuple(f.expr for f in part.term.factors if f.expr in values), name, arrays[name])
+            for part in built.model_spec.structure
+            for name in part.columns
+        ], built.model_spec
+
+    def _factor(self, label: str, value: Value) -> Any:
+        if isinstance(value, Column):
+            return value.values
+        if isinstance(value, MatrixFactor):
+            return FactorValues(
+                dict(value.columns),
+                kind="numerical",
+                spans_intercept=value.spans_intercept,
+                drop_field=value.reference,
+            )
+
+        # Formulaic's own encoder silently leaves out a level such as "__missing__".
+        def encode(_: Any, reduced_rank: bool, **unused: Any) -> Any:
+            if reduced_rank not in value.coded:
+                suffixes, coding = _coding(self, label, value, reduced_rank)
+                columns = (column.take(value.column.values) for column in coding.T)
+                value.coded[reduced_rank] = dict(zip(suffixes, columns, strict=True))
+            return FactorValues(value.coded[reduced_rank], format="{name}{field}")
+
+        return FactorValues(
+            value.column.values,
+            kind="categorical",
+            spans_intercept=value.spans_intercept,
+            encoder=encode,
         )
 
-    def contrast(
-        self, contrast: Any, levels: Sequence[Any], reduced: bool
-    ) -> tuple[list[str], Floats]:
-        """The suffix of each column's name, and the level-by-column coding."""
+    def contrast(self, contrast: Any, levels: list[Any], reduced: bool) -> tuple[list[str], Floats]:
         if hasattr(contrast, "code_with_intercept"):  # The caller imported it from patsy.
             return Patsy().contrast(contrast, levels, reduced)
         contrast = TreatmentContrasts if contrast is None else contrast
         contrast = contrast() if isinstance(contrast, type) else contrast
         if not isinstance(contrast, Contrasts):
             contrast = CustomContrasts(contrast)
-        coding = contrast.get_coding_matrix(list(levels), reduced_rank=reduced)
+        coding = contrast.get_coding_matrix(levels, reduced_rank=reduced)
         pattern = contrast.get_factor_format(levels, reduced_rank=reduced)
-        fields = contrast.get_coding_column_names(list(levels), reduced_rank=reduced)
-        return [pattern.format(name="", field=field) for field in fields], np.asarray(coding, float)
+        fields = contrast.get_coding_column_names(levels, reduced_rank=reduced)
+        return [pattern.format(name="", field=each) for each in fields], np.asarray(coding, float)
 
-    def suffixes(self, fields: Sequence[Any]) -> list[str]:
-        """The suffix of each column's name, for a transform that returns a matrix."""
-        return [f"[{field}]" for field in fields]
+
+@lru_cache(maxsize=256)
+def _formulaic_formula(terms: Labels) -> Any:
+    one = [Factor("1", eval_method="literal")]
+    return formulaic.Formula(
+        [Term([Factor(label, eval_method="lookup") for label in term] or one) for term in terms]
+    )
 
 
 class Patsy:
-    """The engine of statsmodels' formulas. It is imported on first use."""
+    """The engine of statsmodels' formulas. A specification is its ``DesignInfo``.
+
+    The library is imported on first use.
+    """
 
     booleans_are_categories = True
 
@@ -110,39 +170,58 @@ class Patsy:
         import patsy
 
         def quote(match: re.Match[str]) -> str:
-            return match[1] or (match[2] if is_plain(match[2]) else f"Q({match[2]!r})")
+            return match[1] or (match[2] if _is_plain(match[2]) else f"Q({match[2]!r})")
 
-        side = QUOTED.sub(quote, group_long_sums(side))
+        side = QUOTED.sub(quote, _group_long_sums(side))
         model = patsy.ModelDesc.from_formula(side if intercept else f"{side} ~ 0")
         terms = model.rhs_termlist if intercept else model.lhs_termlist
         return tuple(tuple(factor.name() for factor in term.factors) for term in terms)
 
-    def layout(self, terms: Sequence[Sequence[str]], stand_in: pd.DataFrame) -> Layout:
+    def model_matrix(
+        self, terms: Labels, values: Mapping[str, Value], n_rows: int, spec: Any = None
+    ) -> tuple[Matrix, Any]:
+        """As `Formulaic.model_matrix`."""
         import patsy
 
-        described = [patsy.Term([patsy.LookupFactor(name) for name in term]) for term in terms]
-        info = patsy.dmatrix(patsy.ModelDesc([], described), stand_in).design_info
+        data = {label: self._factor(label, value) for label, value in values.items()}
+        described = [patsy.Term([patsy.LookupFactor(label) for label in term]) for term in terms]
+        keep_all = patsy.NAAction(NA_types=[])
+        if spec is None:
+            (spec,) = patsy.design_matrix_builders([described], lambda: iter([data]), 0, keep_all)
+        else:
+            spec = spec.subset(described)
+        (built,) = patsy.build_design_matrices([spec], data, keep_all)
+        arrays = np.ascontiguousarray(np.asarray(built).T)
+        return [
+            (tuple(factor.name() for factor in term.factors), spec.column_names[i], arrays[i])
+            for term, span in spec.term_slices.items()
+            for i in range(span.start, span.stop)
+        ], spec
 
-        def is_reduced(block: Any, factor: Any) -> bool:
-            coding = block.contrast_matrices.get(factor)
-            return coding is not None and coding.matrix.shape[1] == 1
+    def _factor(self, label: str, value: Value) -> Any:
+        import patsy
 
-        return tuple(
-            tuple((factor.name(), is_reduced(block, factor)) for factor in block.factors)
-            for blocks in info.term_codings.values()
-            for block in blocks
+        if isinstance(value, Column):
+            return value.values
+        if isinstance(value, MatrixFactor):
+            return np.column_stack(list(value.columns.values()))
+
+        def code(_: Any, reduced: bool) -> Any:
+            suffixes, coding = _coding(self, label, value, reduced)
+            return patsy.ContrastMatrix(coding, suffixes)
+
+        contrast = SimpleNamespace(
+            code_with_intercept=partial(code, reduced=False),
+            code_without_intercept=partial(code, reduced=True),
         )
+        codes = pd.Categorical.from_codes(value.column.values, range(len(value.column.levels)))
+        return patsy.builtins.C(codes, contrast)
 
-    def contrast(
-        self, contrast: Any, levels: Sequence[Any], reduced: bool
-    ) -> tuple[list[str], Floats]:
+    def contrast(self, contrast: Any, levels: list[Any], reduced: bool) -> tuple[list[str], Floats]:
         from patsy.contrasts import Treatment, code_contrast_matrix
 
-        coding = code_contrast_matrix(not reduced, list(levels), contrast, default=Treatment)
+        coding = code_contrast_matrix(not reduced, levels, contrast, default=Treatment)
         return coding.column_suffixes, coding.matrix
-
-    def suffixes(self, fields: Sequence[Any]) -> list[str]:
-        return [f"[{i}]" for i in range(len(fields))] if len(fields) > 1 else [""]
 
 
 Engine = Formulaic | Patsy
@@ -154,10 +233,21 @@ def get_engine(name: str) -> Engine:
     return _ENGINES[name]
 
 
-@cache
-def transforms_of(engine: Engine) -> dict[str, Any]:
-    """The functions that a formula may call without the caller's importing them."""
-    return {"pd": pd} | engine.transforms()
+def _coding(
+    engine: Engine, label: str, category: Category, reduced: bool
+) -> tuple[Sequence[str], Floats]:
+    """The suffix of each column's name, and the engine's level-by-column contrasts."""
+    levels = list(category.column.levels)
+    if reduced and len(levels) == 1:
+        # A column of zeros, so that the fitting code drops the covariate by name.
+        return [""], np.zeros((1, 1))
+    try:
+        suffixes, coding = engine.contrast(category.contrast, levels, reduced)
+        if len(coding) != len(levels) or not np.isfinite(coding).all():
+            raise ValueError(f"it needs a finite row for each of the {len(levels)} levels")
+    except Exception as error:  # A contrast may be any object of the caller's.
+        raise FormulaError(f"Cannot apply the contrast of {label!r}: {error}") from error
+    return suffixes, coding
 
 
 def parse_side(engine: Engine, formula: str, side: str, *, intercept: bool) -> Labels:
@@ -172,20 +262,93 @@ def parse_side(engine: Engine, formula: str, side: str, *, intercept: bool) -> L
         ) from error
 
 
-@lru_cache(maxsize=256)
-def lay_out(engine: Engine, terms: Labels, categories: frozenset[str]) -> Layout:
-    """The engine's order of columns, and its choice of where to omit a reference level."""
-    labels = list(dict.fromkeys(label for term in terms for label in term))
-    if not labels:
-        return ((),)
-    alias = {label: f"f{i}" for i, label in enumerate(labels)}
-    stand_in = pd.DataFrame(
-        {
-            name: pd.Categorical(["a", "b"]) if label in categories else [0.0, 1.0]
-            for label, name in alias.items()
-        }
-    )
-    layout = engine.layout([[alias[label] for label in term] for term in terms], stand_in)
-    return tuple(
-        tuple((labels[int(name[1:])], reduced) for name, reduced in block) for block in layout
-    )
+def _is_plain(name: str) -> bool:
+    """Whether Python can read a column's name without quotes."""
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+def mask(formula: str) -> str:
+    """The formula with quoted names and Python code overwritten, character for character."""
+    text = QUOTED.sub(lambda match: "_" * len(match[0]), formula)
+    masked: list[str] = []
+    depth, previous = 0, ""
+    for char in text:
+        is_call = char == "(" and (previous.isalnum() or previous == "_")
+        if char in "[{" or is_call or (depth and char == "("):
+            depth += 1
+        masked.append("_" if depth else char)
+        if depth and char in ")]}":
+            depth -= 1
+        previous = previous if char.isspace() else masked[-1]
+    return "".join(masked)
+
+
+def _group_long_sums(side: str) -> str:
+    """Put runs of added terms in parentheses. Patsy recurses at each +, and fails past 300."""
+    for run in reversed(list(_RUN_OF_TERMS.finditer(mask(side)))):
+        side = f"{side[: run.start()]}+ ({side[run.start() + 1 : run.end()]}){side[run.end() :]}"
+    return side
+
+
+@cache
+def transforms_of(engine: Engine) -> dict[str, Any]:
+    """The functions that a formula may call without the caller's importing them."""
+    return {"pd": pd} | engine.transforms()
+
+
+def evaluate(code: str, names: Mapping[str, Any], state: dict[str, Any]) -> Any:
+    """Run an expression. Its transforms learn into ``state``, or use what is already there."""
+    with np.errstate(all="ignore"):
+        return stateful_eval(code, names, None, state, None)
+
+
+def is_patsy_transform(function: Any) -> bool:
+    return hasattr(function, "__patsy_stateful_transform__")
+
+
+def as_stateful(function: Any) -> Callable[..., Any] | None:
+    """Either library's stateful transform, in the form that `evaluate` keeps a state for."""
+    if is_patsy_transform(function):
+        return _from_patsy(function.__patsy_stateful_transform__)
+    return function if getattr(function, "__is_stateful_transform__", False) else None
+
+
+@lru_cache(maxsize=64)
+def _from_patsy(transform: type) -> Callable[..., Any]:
+    def memorised(*args: Any, _state: dict[str, Any], **kwargs: Any) -> Any:
+        if not _state:
+            _state["patsy"] = transform()
+            _state["patsy"].memorize_chunk(*args, **kwargs)
+            _state["patsy"].memorize_finish()
+        return _state["patsy"].transform(*args, **kwargs)
+
+    return stateful_transform(memorised)
+
+
+def scaled(values: Any, center: Any, scale: Any) -> Any:
+    """``scale()``, at a centre and a scale that were found or agreed elsewhere."""
+    return TRANSFORMS["scale"](values, _state={"center": center, "scale": scale})  # type: ignore[operator]
+
+
+def polynomials(values: Any, alpha: Floats, norms: Floats) -> Any:
+    """``poly()``, with the given coefficients of its three-term recurrence."""
+    state = {"alpha": dict(enumerate(alpha)), "norms2": dict(enumerate(norms))}
+    return TRANSFORMS["poly"](values, len(alpha), _state=state)  # type: ignore[operator]
+
+
+def unwrap(result: Any) -> tuple[Any, bool]:
+    """An expression's one column or its `MatrixFactor`, and whether it is marked as a category."""
+    metadata = getattr(result, "__formulaic_metadata__", None)
+    if metadata is not None:
+        result = result.__wrapped__
+        if metadata.kind.value == "categorical":
+            return result, True
+    if not isinstance(result, dict | pd.DataFrame):
+        if np.ndim(result) != 2:
+            return result, False
+        fields = getattr(metadata, "column_names", None) or range(np.shape(result)[1])
+        result = dict(zip(fields, np.asarray(result).T, strict=True))
+    columns = {name: values for name, values in result.items() if not str(name).startswith("__")}
+    if metadata is None:
+        return MatrixFactor(columns), False
+    return MatrixFactor(columns, metadata.spans_intercept, metadata.drop_field), False

@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Bools, Floats, Ints
+from mechtest.design.checks import check_missing_marks, check_size, check_spelling, show
 from mechtest.design.columns import Column, read_labels
 from mechtest.design.frames import Frame
-from mechtest.design.limits import check_size
-from mechtest.design.text import check_missing_marks, check_spelling, show
 from mechtest.errors import DataError, OptionError
 
 
@@ -25,7 +24,16 @@ class Environments:
     labels: pd.Index
     rows: Ints
     bounds: Ints
-    cluster: Ints | None
+    cluster: Ints | None = None
+
+    @classmethod
+    def single(cls, rows: Ints) -> Environments:
+        return cls("", pd.Index([""]), rows, np.array([0, len(rows)]))
+
+    @property
+    def codes(self) -> Ints:
+        """The position of each row's environment."""
+        return np.repeat(np.arange(len(self.labels)), np.diff(self.bounds))
 
 
 def read_groups(frame: Frame, role: str, given: Any) -> list[Column]:
@@ -38,6 +46,8 @@ def read_groups(frame: Frame, role: str, given: Any) -> list[Column]:
 def arrange(env: Sequence[Column], cluster: Sequence[Column], keep: Bools) -> Environments:
     """Sort the rows that are kept by environment, then by cluster."""
     rows = np.flatnonzero(keep)
+    if not env:
+        return Environments.single(rows)
     name = ", ".join(column.name for column in env)
     parts = [column.take(rows) for column in env]
     codes, n_envs = _combine(parts)
@@ -56,7 +66,7 @@ def arrange(env: Sequence[Column], cluster: Sequence[Column], keep: Bools) -> En
     bounds = np.concatenate([[0], np.cumsum(np.bincount(codes))])
     labels = _labels(parts, order[bounds[:-1]])
     if not cluster:
-        return Environments(name, labels, rows[order], bounds, None)
+        return Environments(name, labels, rows[order], bounds)
 
     starts = (np.diff(members[order]) != 0) | (np.diff(codes[order]) != 0)
     numbers = np.concatenate([[0], np.cumsum(starts)])

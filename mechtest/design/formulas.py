@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import keyword
+import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from mechtest.design.engines import Engine, Labels, get_engine, parse_side
-from mechtest.design.expressions import Factor, compile_factor, quote_keywords
+from mechtest.design.checks import MAX_TERMS, check_terms
+from mechtest.design.engines import QUOTED, Engine, Labels, get_engine, mask, parse_side
+from mechtest.design.expressions import Factor, parse_factor
 from mechtest.design.frames import suggest
-from mechtest.design.grammar import check_operators, mask
-from mechtest.design.limits import check_terms
-from mechtest.errors import FormulaError
+from mechtest.errors import FormulaError, UnknownColumnError
 
 _DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
 
@@ -119,10 +120,10 @@ def _parse(
     text: str, names: tuple[str, ...], engine: Engine, has_response: bool, dot: tuple[str, ...]
 ) -> Formula:
     known = frozenset(names)
-    left, right = (quote_keywords(side, known) for side in _split(text, has_response))
+    left, right = (_quote_keywords(side, known) for side in _split(text, has_response))
     response = None
     if has_response:
-        check_operators(text, left)
+        _check_operators(text, left)
         labels = parse_side(engine, text, left, intercept=False)
         if len(labels) != 1 or len(labels[0]) != 1 or _is_subtraction(left):
             raise FormulaError(
@@ -132,7 +133,7 @@ def _parse(
             )
         response = _factor(labels[0][0], text, known)
     right = _expand_dot(text, right, [c for c in dot if not response or c not in response.columns])
-    check_operators(text, right)
+    _check_operators(text, right)
     terms = parse_side(engine, text, right, intercept=True)
     if not terms:
         raise FormulaError(f"{text!r} has no terms. For an intercept alone, write '~ 1'.")
@@ -155,6 +156,15 @@ def _split(text: str, has_response: bool) -> tuple[str, str]:
         form = "response ~ terms" if has_response else "~ terms"
         raise FormulaError(f"The formula {text!r} must have the form {form!r}.")
     return left, right
+
+
+def _quote_keywords(formula: str, names: Collection[str]) -> str:
+    """Put backticks around columns that are named like ``lambda`` or ``class``."""
+    words = "|".join(word for word in keyword.kwlist if word in names)
+    if not words:
+        return formula
+    pattern = rf"{QUOTED.pattern}|(?<![\w.])({words})(?![\w.])"
+    return re.sub(pattern, lambda match: f"`{match[3]}`" if match[3] else match[0], formula)
 
 
 def _is_subtraction(side: str) -> bool:
@@ -186,7 +196,7 @@ def _check_removed_names(text: str, side: str, names: Collection[str]) -> None:
 
 
 def _factor(label: str, text: str, names: Collection[str]) -> Factor:
-    factor = compile_factor(label, names)
+    factor = parse_factor(label, names)
     for name in factor.columns:
         if name not in names:
             raise _unknown(name, text, names)
@@ -198,4 +208,87 @@ def _factor(label: str, text: str, names: Collection[str]) -> Factor:
 
 def _unknown(name: str, text: str, names: Collection[str]) -> FormulaError:
     hint = suggest(name, sorted(names)) or " Formulas can use only the data's own columns."
-    return FormulaError(f"{name!r} in {text!r} is not a column of the data.{hint}")
+    return UnknownColumnError(f"{name!r} in {text!r} is not a column of the data.{hint}")
+
+
+_TOKEN = re.compile(r"\*\*|[-+*/:^|()]|[^-+*/:^|()\s]+")
+# Expansion lists every ordered product before it merges those that are equal.
+_MAX_PRODUCTS = 100 * MAX_TERMS
+
+
+def _check_operators(formula: str, side: str) -> None:
+    """Refuse operators that would silently do nothing, or expand past the limit on terms."""
+    tokens = [side[match.start() : match.end()] for match in _TOKEN.finditer(mask(side))]
+    if "|" in tokens:
+        raise FormulaError(
+            f"{formula!r} has a | part, which is not supported. Name the environments with env=, "
+            "and rows that are not independent with cluster=."
+        )
+    padded = ["+", *tokens, "+"]
+    for before, left, operator, right, after in zip(*(padded[i:] for i in range(5)), strict=False):
+        if operator in ("*", ":") and left == right and ":" not in (before, after):
+            raise _no_power(formula, left)
+    try:
+        size = _TermCounter(formula, tokens).sum()
+    except RecursionError:
+        raise FormulaError(f"{formula[:80]!r} has too many nested parentheses.") from None
+    # The count is an upper bound, so that only the hopeless are refused on it.
+    if size > 10 * MAX_TERMS:
+        check_terms(formula, size)
+
+
+def _no_power(formula: str, name: str) -> FormulaError:
+    return FormulaError(
+        f"In {formula!r}, a power of {name} outside I() is just {name}, because ** ^ and * mean "
+        f"interactions there. For the square, write I({name}**2)."
+    )
+
+
+class _TermCounter:
+    """Counts the terms that tokens expand to. Reporting bad syntax is left to the engine."""
+
+    def __init__(self, formula: str, tokens: list[str]) -> None:
+        self.formula = formula
+        self.tokens = tokens[::-1]
+        self.last_name = ""
+
+    def accept(self, *operators: str) -> str:
+        return self.tokens.pop() if self.tokens and self.tokens[-1] in operators else ""
+
+    def sum(self) -> int:
+        total = 0
+        while self.tokens and not self.accept(")"):
+            sign = self.accept("+", "-")
+            size = self.product()
+            total += 0 if sign == "-" else size
+        return total
+
+    def product(self) -> int:
+        size = self.interaction()
+        while operator := self.accept("*", "/"):
+            other = self.interaction()
+            size += other + (size * other if operator == "*" else 0)
+        return size
+
+    def interaction(self) -> int:
+        size = self.power()
+        while self.accept(":"):
+            size *= self.power()
+        return size
+
+    def power(self) -> int:
+        if self.accept("("):
+            size = self.sum()
+        else:
+            size, self.last_name = 1, self.tokens.pop() if self.tokens else ""
+        while self.accept("**", "^"):
+            if size == 1:
+                raise _no_power(self.formula, self.last_name)
+            exponent = self.tokens.pop() if self.tokens else ""
+            order = min(int(exponent), 64) if exponent.isdecimal() else 1
+            products = size**order
+            size = sum(math.comb(size, k) for k in range(1, order + 1))
+            if products > _MAX_PRODUCTS:
+                check_terms(self.formula, size)
+                raise FormulaError(f"The power {exponent} in {self.formula!r} is too high.")
+        return size

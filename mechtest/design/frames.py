@@ -27,8 +27,8 @@ class Frame:
     ``columns`` are the table's own; ``names`` also has the named levels of a pandas index.
     """
 
-    def __init__(self, data: Any, title: str = "the data") -> None:
-        self.title = title
+    def __init__(self, data: Any, title: str = "the data", *, is_partition: bool = False) -> None:
+        self.title, self.is_partition = title, is_partition
         self._table = _as_table(data, title)
         self._index = self._table.index if isinstance(self._table, pd.DataFrame) else None
         keys = self._table.columns if self._index is None else self._table.columns.tolist()
@@ -88,7 +88,9 @@ class Frame:
         """Like `option`, where a list of several names or arrays is allowed too."""
         if isinstance(given, pd.DataFrame):
             return [(str(name), self.option(role, part)[1]) for name, part in given.items()]
-        is_short = isinstance(given, list | tuple) and 0 < len(given) < min(self.n_rows, 10)
+        # A list as long as the table holds labels, but a partition may be short by chance.
+        most = 10 if self.is_partition else min(self.n_rows, 10)
+        is_short = isinstance(given, list | tuple) and 0 < len(given) < most
         if is_short and all(isinstance(part, str) or np.ndim(part) == 1 for part in given):
             return [self.option(role, part) for part in given]
         return [self.option(role, given)]

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from mechtest.arrays import Floats, Ints
+from mechtest.design.build import date_notes
+from mechtest.design.checks import check_outcome, show
 from mechtest.design.columns import Column
 from mechtest.design.effects import terms_at
-from mechtest.design.engines import EngineName
-from mechtest.design.evaluation import Evaluator
-from mechtest.design.factors import with_levels
 from mechtest.design.formulas import Formula, parse_formula, parse_pair
 from mechtest.design.frames import Frame
-from mechtest.design.responses import check_outcome
-from mechtest.design.rows import Table, check_rows_left, complete_rows, date_notes, read_columns
-from mechtest.design.scope import Context
+from mechtest.design.model_frame import ModelFrame
+from mechtest.design.rows import RowOptions, Rows, Table, read_columns, screen, with_levels
 from mechtest.design.study import Model, Term, Variable
-from mechtest.design.text import show
-from mechtest.design.weights import read_numbers, take_numbers
 from mechtest.errors import DataError
 
 
@@ -37,8 +33,8 @@ class Stack:
         Frame ``s`` has the rows ``bounds[s]:bounds[s + 1]``.
     formulas
         The parsed formulas: "treatment", "outcome", and each further one by its role.
-    numbers
-        For each frame, the options that were read from it, on its own rows.
+    allocation
+        The chance of treatment in each row of the first frame, if a column gave it.
     lost
         For each frame, the number of rows left out for each cause.
     """
@@ -48,39 +44,36 @@ class Stack:
     treatment: Model
     outcome: Model
     formulas: Mapping[str, Formula]
-    numbers: Mapping[str, Mapping[str, Floats]]
+    allocation: Floats | None
     lost: Mapping[str, Mapping[str, int]]
     notes: tuple[str, ...]
-    evaluator: Evaluator
+    model_frame: ModelFrame
 
     def terms(self, role: str) -> tuple[Term, ...]:
         """The design of a further formula."""
-        return self.evaluator.terms(self.formulas[role])
+        return self.model_frame.terms(self.formulas[role])
 
     def variables(self, role: str) -> tuple[Variable, ...]:
         """The untransformed columns of a further formula."""
-        return self.evaluator.variables(self.formulas[role])
+        return self.model_frame.variables(self.formulas[role])
 
     def categories(self, role: str) -> tuple[Variable, ...]:
         """Each factor of a further formula, such as ``I(age > 65)``, with a level per value."""
         factors = self.formulas[role].factors.values()
-        return tuple(self.evaluator.category(factor) for factor in factors)
+        return tuple(self.model_frame.groups(factor) for factor in factors)
 
     def outcome_at(self, level: int) -> tuple[Term, ...]:
         """The outcome's terms, had every row had the given level of the treatment."""
         formulas = self.formulas
-        return terms_at(self.evaluator, formulas["treatment"], formulas["outcome"], level)
+        return terms_at(self.model_frame, formulas["treatment"], formulas["outcome"], level)
 
 
 def build_stack(
     formula_a: str,
     formula_y: str,
     frames: Mapping[str, Any],
-    *,
-    further: Mapping[str, str] | None = None,
-    numbers: Mapping[str, Mapping[str, Any]] | None = None,
-    engine: EngineName = "formulaic",
-    context: Context,
+    further: Mapping[str, str],
+    options: RowOptions,
 ) -> Stack:
     """Stack frames and evaluate formulas on all their rows. The treatment may be constant.
 
@@ -91,46 +84,46 @@ def build_stack(
     further
         Formulas without a response, by role, such as ``{"selection": "age + sex"}``. A column's
         name will do.
-    numbers
-        Numeric options, by frame and role, each a column's name or an array, such as
-        ``{"the trial": {"allocation": "p"}}``.
+    options
+        The ``allocation`` among them belongs to the first frame.
     """
     sources = {title: Frame(data, title) for title, data in frames.items()}
-    numbers = numbers or {}
+    engine = options.engine
     # With every frame's names known, a column that one lacks is reported for that frame.
     names = tuple(dict.fromkeys(name for frame in sources.values() for name in frame.names))
-    reserved = {n for options in numbers.values() for n in options.values() if isinstance(n, str)}
-    dot = [name for name in _shared_columns(sources.values()) if name not in reserved]
+    reserved = options.allocation if isinstance(options.allocation, str) else None
+    dot = [name for name in _shared_columns(sources.values()) if name != reserved]
     treatment, outcome = parse_pair(formula_a, formula_y, names, engine=engine, dot=dot)
     formulas = {"treatment": treatment, "outcome": outcome}
     dot = [
         name for name in dot if name not in treatment.response_columns + outcome.response_columns
     ]
-    for role, text in (further or {}).items():
+    for role, text in further.items():
         text = f"`{text}`" if isinstance(text, str) and text in names else text
         formulas[role] = parse_formula(text, names, engine=engine, has_response=False, dot=dot)
 
-    tables, taken, lost = [], {}, {}
-    for title, frame in sources.items():
-        columns = read_columns(frame, list(formulas.values()))
-        options = {r: read_numbers(frame, r, given) for r, given in numbers.get(title, {}).items()}
-        needed = [*columns.values(), *options.values()]
-        keep, lost[title] = complete_rows(frame.n_rows, needed)
-        check_rows_left(keep, lost[title], needed, title)
-        tables.append(Table.take(columns, np.flatnonzero(keep), names))
-        taken[title] = take_numbers(options, tables[-1].rows)
-
-    bounds = np.cumsum([0, *(len(table.rows) for table in tables)])
+    parts: list[Rows] = []
+    for frame in sources.values():
+        own = replace(options, allocation=None) if parts else options
+        parts.append(screen(frame, read_columns(frame, list(formulas.values())), own).arrange())
+    bounds = np.cumsum([0, *(len(part.table.rows) for part in parts)])
     columns = {
-        name: _concatenate([table.columns[name] for table in tables], list(sources))
-        for name in tables[0].columns
+        name: _concatenate([part.table.columns[name] for part in parts], list(sources))
+        for name in parts[0].table.columns
     }
-    table = Table(columns, np.arange(bounds[-1]), names, int(bounds[-1]))
-    evaluator = Evaluator(table, engine=engine, context=context)
-    models = evaluator.model(treatment), evaluator.model(outcome)
+    model_frame = ModelFrame(Table.of(columns, names), treatment.engine, options.context)
+    models = model_frame.model(treatment), model_frame.model(outcome)
     check_outcome(models[1].response)
-    notes = date_notes(table, list(formulas.values()))
-    return Stack(tuple(sources), bounds, *models, formulas, taken, lost, notes, evaluator)
+    return Stack(
+        tuple(sources),
+        bounds,
+        *models,
+        formulas,
+        parts[0].numbers.get("allocation"),
+        {title: part.lost for title, part in zip(sources, parts, strict=True)},
+        date_notes(model_frame.table, list(formulas.values())),
+        model_frame,
+    )
 
 
 def _shared_columns(frames: Collection[Frame]) -> list[str]:

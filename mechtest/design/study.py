@@ -13,7 +13,49 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Floats, Ints
-from mechtest.design.extent import Extent
+
+
+@dataclass(frozen=True)
+class Descriptives:
+    """The range, mean and spread of some numbers. They add up over parts of the rows.
+
+    ``scatter`` is the sum of squares about the mean; ``whole`` is true of whole numbers.
+    """
+
+    count: float
+    total: float
+    scatter: float
+    low: float
+    high: float
+    whole: bool
+
+    @classmethod
+    def of(cls, values: Floats, counts: Floats | None = None) -> Descriptives:
+        count = float(len(values) if counts is None else counts.sum())
+        with np.errstate(over="ignore", invalid="ignore"):
+            total = float(values.sum() if counts is None else values @ counts)
+            centred = values - total / count
+            scatter = float(centred @ (centred if counts is None else centred * counts))
+        whole = bool((values == np.rint(values)).all())
+        return cls(count, total, scatter, float(values.min()), float(values.max()), whole)
+
+    def __add__(self, other: Descriptives) -> Descriptives:
+        count, gap = self.count + other.count, other.mean - self.mean
+        return Descriptives(
+            count,
+            self.total + other.total,
+            self.scatter + other.scatter + gap * gap * self.count * other.count / count,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            self.whole and other.whole,
+        )
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count
+
+    def deviation(self, ddof: float = 0) -> float:
+        return (self.scatter / (self.count - ddof)) ** 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +71,7 @@ class Variable:
     values: Floats
     levels: tuple[str, ...] = ()
     numbers: tuple[float, ...] = ()
-    pooled: Extent | None = None
+    pooled: Descriptives | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +149,11 @@ class Study:
     options: Mapping[str, str] = field(default_factory=dict)
     lost: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    @property
+    def models(self) -> tuple[Model, Model]:
+        """The treatment's, which is side 0, and the outcome's."""
+        return self.treatment, self.outcome
 
     @property
     def n_envs(self) -> int:

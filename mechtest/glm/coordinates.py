@@ -11,7 +11,13 @@ import numpy as np
 
 from mechtest.arrays import Floats, Ints
 from mechtest.errors import FormulaError
-from mechtest.glm.linalg import RANK_TOLERANCE, independent_columns, power, solve_in_order, triangle
+from mechtest.glm.linalg import (
+    RANK_TOLERANCE,
+    independent_columns,
+    solve_in_order,
+    symmetric_power,
+    triangle,
+)
 
 REDUNDANT = "redundant given the other terms"
 BETWEEN_ONLY = "constant, or fixed by other terms, within every environment"
@@ -101,7 +107,7 @@ def _between_only(grams: Floats, design: Floats) -> Ints:
     size = design.shape[1]
     totals = grams[:, 0, 0]
     largest = design.T @ grams[totals.argmax()] @ design
-    if power(largest, 1)[1] == size:
+    if symmetric_power(largest, 1)[1] == size:
         return np.zeros(0, dtype=int)
     within = (design.T @ grams @ design).transpose(1, 2, 0)
     floor = RANK_TOLERANCE * np.trace(within)

@@ -10,7 +10,7 @@ from mechtest.arrays import Bools, Floats, Ints
 from mechtest.design.study import Model, Study
 from mechtest.glm.families import Family
 from mechtest.glm.fitting import GlmFit, fit_glm
-from mechtest.glm.linalg import power, triangle
+from mechtest.glm.linalg import symmetric_power, triangle
 from mechtest.report.progress import track
 
 
@@ -82,7 +82,7 @@ def _covariance(study: Study, fit: GlmFit, rows: slice) -> tuple[Floats, float]:
     if robust:
         whitened = basis @ root
         observed = (whitened.T * (weights * _observed_curvature(fit))) @ whitened
-        bread = root @ power(observed, -1)[0] @ root.T
+        bread = root @ symmetric_power(observed, -1)[0] @ root.T
     df = counts.sum() - fit.rank
     unknown = bread * np.nan, np.inf
     if not robust:

@@ -11,8 +11,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from mechtest.arrays import Bools, Floats
-from mechtest.design.extent import Extent
-from mechtest.design.study import Variable
+from mechtest.design.study import Descriptives, Variable
 from mechtest.errors import DataError, OptionError
 
 if TYPE_CHECKING:
@@ -184,8 +183,8 @@ def _default_name(response: Variable, option: str, exposure: bool, offset: bool)
         return "poisson"
     if response.levels:
         return "logit"
-    extent = (response.pooled or Extent.of(response.values)) if offset else None
-    if extent and extent.low >= 0 and extent.whole:
+    descriptives = (response.pooled or Descriptives.of(response.values)) if offset else None
+    if descriptives and descriptives.low >= 0 and descriptives.whole:
         raise OptionError(
             f"{response.name} looks like a count and has an offset, which could be on the log "
             f"scale or in its own units. Say which: {option}='poisson' or {option}='gaussian'."
@@ -221,17 +220,20 @@ def check_range(family: Family, response: Variable, option: str) -> None:
     """Refuse a response that the family cannot describe."""
     if family.is_linear or (family.is_binomial and response.levels):
         return
-    extent = response.pooled or Extent.of(np.concatenate(family.responses(response)))
+    descriptives = response.pooled or Descriptives.of(np.concatenate(family.responses(response)))
     if family.is_binomial:
-        fits, needs = extent.low >= 0 and extent.high <= 1, "two values, or shares from 0 to 1"
+        fits, needs = (
+            descriptives.low >= 0 and descriptives.high <= 1,
+            "two values, or shares from 0 to 1",
+        )
     elif family.distribution == "Gaussian":
-        fits, needs = extent.mean > 0, "a positive mean"
+        fits, needs = descriptives.mean > 0, "a positive mean"
     elif family.distribution in ("Gamma", "InverseGaussian"):
-        fits, needs = extent.low > 0, "positive values"
+        fits, needs = descriptives.low > 0, "positive values"
     else:
-        fits, needs = extent.low >= 0, "values that are not negative"
+        fits, needs = descriptives.low >= 0, "values that are not negative"
     if not fits:
         raise DataError(
             f"{option} is {family}, which needs {needs}, but {response.name} runs from "
-            f"{extent.low:g} to {extent.high:g}. Recode it, or choose another family."
+            f"{descriptives.low:g} to {descriptives.high:g}. Recode it, or choose another family."
         )

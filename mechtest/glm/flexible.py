@@ -7,15 +7,16 @@ here is a sum over rows, so partitions of a table give the same terms as the who
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
 from mechtest.arrays import Floats
 from mechtest.design.study import Variable
-from mechtest.glm.moments import Moments, row_blocks
+from mechtest.glm.linalg import Moments, row_blocks
 
 MAX_COLUMNS = 200
 MAX_LEVELS = 100  # a category with more has no product that would fit beside the rest
@@ -66,15 +67,53 @@ class Flexible:
     scales: tuple[Scale, ...] = ()
     blocks: tuple[Block, ...] = ()
 
+    @classmethod
+    def of(
+        cls,
+        scales: Sequence[Scale],
+        lines: Iterable[int] | None = None,
+        terms: Iterable[tuple[int, ...]] | None = None,
+    ) -> Flexible:
+        """The flexible terms of some variables. Every fit's are made here.
+
+        ``lines`` are the variables that also enter as they are, and each of ``terms`` is one
+        variable, for its curve, or two for their product. By default there are all of them.
+        """
+        positions = range(len(scales))
+        blocks = [Block("line", (i,)) for i in (positions if lines is None else lines)]
+        for term in every_term(positions) if terms is None else terms:
+            if len(term) == 2:
+                blocks.append(Block("product", term))
+            elif scales[term[0]].knots is not None:
+                blocks.append(Block("curve", term))
+        return cls(tuple(scales), tuple(blocks))
+
     def width_of(self, block: Block) -> int:
         first, last = self.scales[block.variables[0]], self.scales[block.variables[-1]]
         if block.kind == "curve":
             return 2 + len(first.knots or ())
         return first.width * (last.width if block.kind == "product" else 1)
 
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each block is among the columns."""
+        ends = itertools.accumulate(map(self.width_of, self.blocks), initial=0)
+        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
     @property
     def width(self) -> int:
-        return sum(map(self.width_of, self.blocks))
+        return self.spans[-1].stop if self.blocks else 0
+
+    def names(self, standard: Sequence[Sequence[str]]) -> Iterator[str]:
+        """The columns' names, from those of each variable's standardised columns."""
+        for block in self.blocks:
+            each = [standard[position] for position in block.variables]
+            if block.kind == "curve":
+                knots = self.scales[block.variables[0]].knots or ()
+                yield from (f"{each[0][0]}^{power}" for power in (2, 3))
+                yield from (f"({each[0][0]} past {knot:g})^3" for knot in knots)
+            else:
+                yield from map("*".join, itertools.product(*each))
 
     def fill(self, out: Floats, variables: Sequence[Variable], rows: slice) -> None:
         """Write the columns of the given rows into ``out``, of shape (width, rows)."""
@@ -82,11 +121,12 @@ class Flexible:
             i: self.scales[i].standardise(variables[i].values[rows])[: self.scales[i].width]
             for i in {i for block in self.blocks for i in block.variables}
         }
-        start = 0
-        for block in self.blocks:
-            first, last = standard[block.variables[0]], standard[block.variables[-1]]
-            part = out[start : start + self.width_of(block)]
-            start += len(part)
+        for block, span in zip(self.blocks, self.spans, strict=True):
+            first, last, part = (
+                standard[block.variables[0]],
+                standard[block.variables[-1]],
+                out[span],
+            )
             if block.kind == "product":
                 np.multiply(first[:, None], last, out=part.reshape(len(first), len(last), -1))
             elif block.kind == "curve":
@@ -115,10 +155,18 @@ class Flexible:
         )
 
     def within_budget(
-        self, budget: int, scores: Sequence[Floats], favoured: frozenset[int] = frozenset()
+        self,
+        budget: int,
+        scores: Callable[[], Iterable[Floats]],
+        favoured: frozenset[int] = frozenset(),
     ) -> Flexible:
-        """Keep the blocks that fit: those of ``favoured`` variables, then the highest scoring."""
-        squared = np.max([total**2 / np.maximum(spread, 1e-300) for total, spread in scores], 0)
+        """Keep the blocks that fit: those of ``favoured`` variables, then the highest scoring.
+
+        ``scores`` reads the rows, for each residual's total `scores`, if there is a choice to make.
+        """
+        if self.width <= budget:
+            return self
+        squared = np.max([total**2 / np.maximum(spread, 1e-300) for total, spread in scores()], 0)
         ends = np.cumsum([0, *(len(scale.center) for scale in self.scales)])
         spans = [slice(*pair) for pair in itertools.pairwise(ends)]
 
@@ -135,6 +183,14 @@ class Flexible:
                 budget -= self.width_of(block)
                 kept.add(block)
         return replace(self, blocks=tuple(block for block in self.blocks if block in kept))
+
+
+def every_term(*models: Iterable[Any]) -> list[tuple[Any, ...]]:
+    """Each variable of some models, and then each pair of variables that are in the same one."""
+    each = [sorted(variables) for variables in models]
+    singles = {(name,) for names in each for name in names}
+    pairs = {pair for names in each for pair in itertools.combinations(names, 2)}
+    return [*sorted(singles), *sorted(pairs)]
 
 
 def _fill_curve(out: Floats, z: Floats, knots: tuple[float, ...]) -> None:
@@ -176,8 +232,8 @@ def histograms(variables: Sequence[Variable], moments: Moments, counts: Floats |
     return tallies
 
 
-def every_block(variables: Sequence[Variable], moments: Moments, tallies: Floats) -> Flexible:
-    """All the flexible terms of these variables, from their moments and histograms."""
+def learn_scales(variables: Sequence[Variable], moments: Moments, tallies: Floats) -> list[Scale]:
+    """Each variable's scale and knots, from their moments and histograms."""
     scales = []
     for variable, mean, scale, tally in zip(
         variables, moments.mean, moments.scale, tallies, strict=True
@@ -187,13 +243,7 @@ def every_block(variables: Sequence[Variable], moments: Moments, tallies: Floats
             scales.append(Scale(share, np.sqrt(np.maximum(share * (1 - share), 1e-12))))
         else:
             scales.append(Scale(np.array([mean]), np.array([scale]), _quartiles(tally)))
-    positions = range(len(variables))
-    blocks = [
-        *(Block("line", (i,)) for i in positions),
-        *(Block("curve", (i,)) for i in positions if scales[i].knots is not None),
-        *(Block("product", pair) for pair in itertools.combinations(positions, 2)),
-    ]
-    return Flexible(tuple(scales), tuple(blocks))
+    return scales
 
 
 def _quartiles(tally: Floats) -> tuple[float, ...] | None:
@@ -219,26 +269,24 @@ def can_flex(variable: Variable) -> bool:
 def learn_flexible(
     variables: Sequence[Variable], residuals: Sequence[Floats], budget: int = MAX_COLUMNS
 ) -> Flexible:
-    """The recipe for variables in memory, all of which `can_flex`.
+    """All the terms of one model's variables in memory, each of which `can_flex`.
 
     Over ``budget`` columns, the blocks that best explain any of ``residuals`` are kept.
     """
     moments = value_moments(variables, None)
-    flexible = every_block(variables, moments, histograms(variables, moments, None))
-    if flexible.width <= budget:
-        return flexible
-    blocks = list(row_blocks(len(variables[0].values), len(variables)))
-    scores = [
-        np.sum([flexible.scores(variables, residual[rows], rows, None) for rows in blocks], axis=0)
-        for residual in residuals
-    ]
-    return flexible.within_budget(budget, scores)
+    every = Flexible.of(learn_scales(variables, moments, histograms(variables, moments, None)))
+    blocks = list(row_blocks(len(residuals[0]), len(variables)))
+
+    def scores(residual: Floats) -> Floats:
+        return np.sum([every.scores(variables, residual[rows], rows, None) for rows in blocks], 0)
+
+    return every.within_budget(budget, lambda: map(scores, residuals))
 
 
 def flexible_matrix(
     variables: Sequence[Variable], residuals: Sequence[Floats], budget: int = MAX_COLUMNS
 ) -> Floats:
-    """The flexible columns, linear ones included but no constant, as (rows, columns)."""
+    """Those terms' columns, linear ones included but no constant, as (rows, columns)."""
     usable = [variable for variable in variables if can_flex(variable)]
     flexible = learn_flexible(usable, residuals, budget)
     out = np.empty((flexible.width, len(residuals[0])))

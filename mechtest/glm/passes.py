@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from mechtest.arrays import Floats, Ints
+from mechtest.arrays import Bools, Floats, Ints
 from mechtest.design.study import Study
-from mechtest.glm.basis import Basis, models_of
 from mechtest.glm.families import Family
-from mechtest.glm.moments import row_blocks
+from mechtest.glm.linalg import row_blocks
+from mechtest.glm.working import WorkingColumns
 
 Segments: TypeAlias = list[tuple[int, slice]]
 
@@ -60,7 +60,7 @@ class Predictor:
         self, study: Study, rows: slice, columns: Floats, parts: Segments
     ) -> tuple[Floats, Floats]:
         """The IRLS working weight and response of a block of rows."""
-        model = models_of(study)[self.side]
+        model = study.models[self.side]
         offset = 0.0 if model.offset is None else model.offset[rows]
         predictor = np.full(columns.shape[1], self.start) + offset
         if self.targets:
@@ -68,9 +68,9 @@ class Predictor:
                 predictor = self.family.step_towards(predictor, target + offset)
         response = self.family.responses(model.response, rows)[self.level]
         weights, scores = self.family.working(predictor, response)
-        working = predictor - offset + scores / weights
+        response = predictor - offset + scores / weights
         # Under a log link a risk near 1 has unbounded weight, and would outvote every other row.
-        return np.minimum(weights, 100) if self.family.is_binomial else weights, working
+        return np.minimum(weights, 100) if self.family.is_binomial else weights, response
 
 
 def linear_predictors(coefficients: Sequence[Floats], columns: Floats, parts: Segments) -> Floats:
@@ -80,12 +80,30 @@ def linear_predictors(coefficients: Sequence[Floats], columns: Floats, parts: Se
     return np.hstack([stacked[env - first] @ columns[:, rows] for env, rows in parts])
 
 
-def working_blocks(study: Study, basis: Basis) -> Iterator[tuple[slice, Floats, Segments]]:
+def working_blocks(
+    study: Study, working: WorkingColumns
+) -> Iterator[tuple[slice, Floats, Segments]]:
     """Each block's rows, its working columns, and the environments in it."""
-    for rows in row_blocks(study.bounds[-1], basis.width):
-        columns = np.empty((basis.width, rows.stop - rows.start))
-        basis.fill(columns, study, rows)
+    for rows in row_blocks(study.bounds[-1], working.width):
+        columns = np.empty((working.width, rows.stop - rows.start))
+        working.fill(columns, study, rows)
         yield rows, columns, segments(study.bounds, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class CrossProducts:
+    """Each environment's cross-products of some columns, and each cluster's sums of them.
+
+    ``lacks_curve`` marks sites that kept back their flexible terms' products with each other and
+    with the response.
+    """
+
+    grams: Floats
+    cluster_sums: Floats | None = None
+    lacks_curve: Bools | None = None
+
+    def __add__(self, other: CrossProducts) -> CrossProducts:
+        return CrossProducts(self.grams + other.grams)  # Rows in several parts have no clusters.
 
 
 class _Tally:
@@ -109,21 +127,24 @@ class _Tally:
             columns *= np.sqrt(counts)
         add_grams(self.grams, columns, parts)
 
+    def total(self) -> CrossProducts:
+        return CrossProducts(self.grams, None if self.study.cluster is None else self.sums)
 
-def plain_products(study: Study, basis: Basis) -> tuple[Floats, Floats]:
-    """Each environment's cross-products of the working columns, and each cluster's sums."""
-    tally = _Tally(study, basis.width)
-    for rows, columns, parts in working_blocks(study, basis):
+
+def plain_products(study: Study, working: WorkingColumns) -> CrossProducts:
+    """The cross-products of the working columns."""
+    tally = _Tally(study, working.width)
+    for rows, columns, parts in working_blocks(study, working):
         tally.add(columns, rows, parts)
-    return tally.grams, tally.sums
+    return tally.total()
 
 
 def weighted_products(
-    study: Study, basis: Basis, predictors: Sequence[Predictor]
-) -> tuple[Any, ...]:
-    """The same for √w·[working columns, z], at each predictor in turn: grams, sums, grams, ..."""
-    tallies = [_Tally(study, basis.width + 1) for _ in predictors]
-    for rows, columns, parts in working_blocks(study, basis):
+    study: Study, working: WorkingColumns, predictors: Sequence[Predictor]
+) -> tuple[CrossProducts, ...]:
+    """The same for √w·[working columns, z], at each predictor in turn."""
+    tallies = [_Tally(study, working.width + 1) for _ in predictors]
+    for rows, columns, parts in working_blocks(study, working):
         weighted = np.empty((len(columns) + 1, columns.shape[1]))
         for tally, predictor in zip(tallies, predictors, strict=True):
             weights, response = predictor.working(study, rows, columns, parts)
@@ -131,4 +152,4 @@ def weighted_products(
             np.multiply(columns, root, out=weighted[:-1])
             np.multiply(response, root, out=weighted[-1])
             tally.add(weighted, rows, parts)
-    return tuple(array for tally in tallies for array in (tally.grams, tally.sums))
+    return tuple(tally.total() for tally in tallies)

@@ -1,130 +1,152 @@
-"""The default test's passes over the rows: from a study to its evidence."""
+"""The default test's one driver: passes over a `Source` of cross-products, and then the verdict."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from mechtest.arrays import Bools, Floats
+from mechtest.arrays import Floats
 from mechtest.design.study import Study
-from mechtest.glm.basis import Basis, Total, models_of
 from mechtest.glm.coordinates import Coordinates, orthonormalise
 from mechtest.glm.families import Family
 from mechtest.glm.linalg import apply
-from mechtest.glm.passes import Predictor, plain_products, weighted_products
-from mechtest.mechanism.clusters import Clusters, allow_for_clusters
-from mechtest.mechanism.evidence import (
-    Evidence,
-    Mechanism,
-    first_columns,
-    flat_predictor,
-    later_columns,
-)
-from mechtest.mechanism.sampling import allow_for_sampling
-from mechtest.mechanism.within import SiteProducts
+from mechtest.glm.passes import CrossProducts, Predictor
+from mechtest.glm.working import WorkingColumns
+from mechtest.mechanism.evidence import Evidence, Mechanism, SampleDesign, flat_predictor
+from mechtest.mechanism.results import MechanismResult, PlainFits
+from mechtest.mechanism.setting import describe_study
+from mechtest.options import Options
 from mechtest.report.progress import track
 
-# Passes stop once the log odds, or log means, move less than this (root mean square). The next
-# move would be about its square.
-SETTLED = 0.1
+N_RESAMPLES = 9999
 MAX_PASSES = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Sites:
-    """What is known of the environments apart from any model."""
+class FirstPass:
+    """What a source knows before any model is fitted.
 
-    sizes: Floats
-    design_effect: Floats
-    clusters: Clusters | None = None
-    silent: Bools | None = None
-
-    def mechanism(
-        self,
-        coordinates: Coordinates,
-        family: Family,
-        grams: Floats,
-        sums: Floats | None = None,
-        *,
-        first_level: int | None = None,
-    ) -> Mechanism:
-        """A response's mechanism, from cross-products and cluster sums.
-
-        They are those of a weighted pass, or with ``first_level`` the plain ones, to be used for
-        that level's response at a constant predictor.
-        """
-        size = coordinates.design.shape[1]
-        if first_level is None:
-            columns = later_columns(coordinates)
-            origin: Floats = np.zeros(size)
-        else:
-            columns, origin = first_columns(coordinates, first_level, family)
-        products = SiteProducts(
-            coordinates.columns.name,
-            columns.T @ grams @ columns,
-            size,
-            self.sizes,
-            family.free_dispersion,
-            self.design_effect,
-            silent=self.silent,
-        )
-        if self.clusters is not None and sums is not None:
-            products = allow_for_clusters(products, self.clusters, columns.T @ sums)
-        return Mechanism(coordinates, family, products, origin)
-
-
-def gather(
-    total: Total, study: Study, basis: Basis, progress: bool | None = None
-) -> tuple[list[Mechanism], Evidence]:
-    """Read the rows once, and again for each step that a model other than the Gaussian takes.
-
-    The rows of ``study`` itself are used only for clusters. Returns the
-    treatment's mechanisms followed by the outcome's, and the evidence that they make up.
+    Attributes
+    ----------
+    working, products
+        The working columns, and each environment's cross-products of them.
+    mean_offsets
+        The mean offset of each model.
+    totals
+        The number treated and the number of events in each environment; NaN if not counts.
     """
-    grams, sums, sizes, squared_weights, *offsets = total(partial(_first_pass, basis=basis))
-    sites = Sites(sizes, squared_weights / sizes, Clusters.of(study))
-    coordinates = [orthonormalise(grams, basis.model_columns(study, side)) for side in (0, 1)]
 
+    working: WorkingColumns
+    products: CrossProducts
+    design: SampleDesign
+    mean_offsets: Sequence[float]
+    totals: Sequence[Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Passes:
+    """Where the passes ended, for each of the treatment's responses and then for the outcome.
+
+    ``pending`` are the predictors at which the source could not yet give cross-products. Until
+    it can, there may be no ``mechanisms``.
+    """
+
+    first: FirstPass
+    mechanisms: list[Mechanism]
+    predictors: list[Predictor]
+    pending: list[Predictor]
+
+    @property
+    def sides(self) -> tuple[Mechanism, Mechanism]:
+        """A mechanism of each model."""
+        return self.mechanisms[0], self.mechanisms[-1]
+
+
+class Source(ABC):
+    """Where cross-products come from: rows in memory, Dask partitions, or sites' summaries.
+
+    ``study`` gives names, labels and lost rows. Its own rows, if it has any, are not read.
+    """
+
+    study: Study
+    families: tuple[Family, Family]
+
+    @abstractmethod
+    def first_pass(self) -> FirstPass: ...
+
+    @abstractmethod
+    def weighted_pass(
+        self, working: WorkingColumns, predictors: Sequence[Predictor]
+    ) -> Sequence[CrossProducts] | None:
+        """The cross-products at each predictor, or None if they must be asked for and awaited."""
+
+    @abstractmethod
+    def is_settled(self, move: float, mechanism: Mechanism) -> bool:
+        """Whether a step of this length, in log odds or log means, is not worth another pass."""
+
+    @abstractmethod
+    def plain_fits(self, passes: Passes) -> tuple[PlainFits, ...]:
+        """Each model's own fit in every environment."""
+
+    @abstractmethod
+    def notes(self, passes: Passes) -> list[str]:
+        """What a reader should know of the analysis. Those that are warnings are also issued."""
+
+    def takes_steps(self, predictor: Predictor) -> bool:
+        return not predictor.family.is_linear
+
+    def resume(self, predictor: Predictor) -> tuple[Predictor, CrossProducts | None]:
+        """Where earlier passes left a predictor, and their last cross-products."""
+        return predictor, None
+
+    def evidence(self, passes: Passes) -> Evidence:
+        return Evidence.of(passes.mechanisms, passes.first.products.grams)
+
+
+def run_passes(source: Source, progress: bool | None = None) -> Passes:
+    """Take one pass, and another for each step of a model other than the Gaussian."""
+    first = source.first_pass()
+    grams, design = first.products.grams, first.design
+    coordinates: list[Coordinates] = []
     predictors: list[Predictor] = []
     mechanisms: dict[int, Mechanism] = {}
-    for side, (model, family) in enumerate(
-        zip(models_of(study), basis.layout.families, strict=True)
-    ):
-        for level in range(coordinates[side].columns.responses.shape[1]):
-            if family.is_linear or model.offset is None:
-                mechanisms[len(predictors)] = sites.mechanism(
-                    coordinates[side], family, grams, sums, first_level=level
-                )
-            start = flat_predictor(coordinates[side], level, family) - offsets[side] / sizes.sum()
-            predictors.append(Predictor(side, level, family, start))
+    for side, (model, family) in enumerate(zip(source.study.models, source.families, strict=True)):
+        own = orthonormalise(grams, first.working.model_columns(source.study, side))
+        for level in range(own.columns.responses.shape[1]):
+            start = flat_predictor(own, level, family) - first.mean_offsets[side]
+            predictor, products = source.resume(Predictor(side, level, family, start))
+            if products is not None:
+                mechanisms[len(predictors)] = design.mechanism(own, family, products)
+            elif family.is_linear or model.offset is None:  # Plain sums know nothing of an offset.
+                flat = design.mechanism(own, family, first.products, first_level=level)
+                mechanisms[len(predictors)] = flat
+            coordinates.append(own)
+            predictors.append(predictor)
 
-    moving = [i for i, predictor in enumerate(predictors) if not predictor.family.is_linear]
+    moving = [i for i, predictor in enumerate(predictors) if source.takes_steps(predictor)]
+    pending: list[Predictor] = []
     for _ in track(range(MAX_PASSES), label="Fitting", progress=progress):
         for i in [i for i in moving if i in mechanisms]:
-            target, move = next_step(mechanisms[i], predictors[i], grams)
-            if move < SETTLED:
+            target, move = _next_step(mechanisms[i], predictors[i], grams)
+            if source.is_settled(move, mechanisms[i]):
                 moving.remove(i)
             else:
                 predictors[i] = predictors[i].stepped(target)
         if not moving:
             break
-        current = [predictors[i] for i in moving]
-        totals = total(partial(weighted_products, basis=basis, predictors=current))
-        for i, own_grams, own_sums in zip(moving, totals[::2], totals[1::2], strict=True):
-            side, family = predictors[i].side, predictors[i].family
-            mechanisms[i] = sites.mechanism(coordinates[side], family, own_grams, own_sums)
-
-    fitted = [mechanisms[i] for i in range(len(predictors))]
-    sampling: tuple[Floats, ...] = ()
-    if study.weights is not None:
-        fitted, sampling = allow_for_sampling(total, basis, fitted, predictors)
-    return fitted, Evidence.of(fitted, grams, sampling)
+        asked = [predictors[i] for i in moving]
+        if (answers := source.weighted_pass(first.working, asked)) is None:
+            pending = asked
+            break
+        for i, answer in zip(moving, answers, strict=True):
+            mechanisms[i] = design.mechanism(coordinates[i], predictors[i].family, answer)
+    return Passes(first, [mechanisms[i] for i in sorted(mechanisms)], predictors, pending)
 
 
-def next_step(mechanism: Mechanism, predictor: Predictor, grams: Floats) -> tuple[Floats, float]:
+def _next_step(mechanism: Mechanism, predictor: Predictor, grams: Floats) -> tuple[Floats, float]:
     """Where the predictor should go next, and how far that is from where it last aimed.
 
     It goes to the shrunken coefficients, not to each environment's own. The small-sample bias of
@@ -140,10 +162,33 @@ def next_step(mechanism: Mechanism, predictor: Predictor, grams: Floats) -> tupl
     return target, float(distance / predictor.family.unit(predictor.start))
 
 
-def _first_pass(study: Study, basis: Basis) -> tuple[Floats | float, ...]:
-    squared_weights = study.sizes if study.weights is None else study.total(study.weights**2)
-    offsets: Sequence[float] = [
-        0.0 if model.offset is None else float(study.total(model.offset).sum())
-        for model in models_of(study)
-    ]
-    return *plain_products(study, basis), study.sizes, squared_weights, *offsets
+def conclude(source: Source, passes: Passes, options: Options) -> MechanismResult:
+    """Run the test on the mechanisms that the passes found."""
+    evidence = source.evidence(passes)
+    setting = describe_study(
+        source.study,
+        source.families,
+        [side.coordinates for side in passes.sides],
+        sizes=passes.first.design.sizes,
+        totals=passes.first.totals,
+        ranks=[side.within.rank for side in passes.sides],
+    )
+    notes = tuple(source.notes(passes))
+    return MechanismResult.of(
+        evidence.dependence.test(options.generator, options.draws(N_RESAMPLES)),
+        setting,
+        method=options.method,
+        alpha=options.alpha,
+        nobs=int(setting.environments["rows"].sum()),
+        n_envs=len(setting.environments),
+        lost=dict(source.study.lost),
+        notes=notes,
+        _fits=source.plain_fits(passes),
+        _evidence=evidence,
+        _quiet=options.progress is False,
+    )
+
+
+def default_test(source: Source, options: Options) -> MechanismResult:
+    """The whole test, on a source that never has to be waited for."""
+    return conclude(source, run_passes(source, options.progress), options)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mechtest.arrays import Floats
-from mechtest.glm.linalg import apply, power
+from mechtest.glm.linalg import apply, symmetric_power
 
 # The covariance has a prior worth this many environments, at the size of their sampling noise.
 # It steadies directions that few environments can estimate.
@@ -156,9 +156,9 @@ def score(fit: Between) -> Scores:
     unrotation = np.linalg.solve(root.T, vectors)
     rotated = unrotation.T @ fit.weights
     relative = rotated @ unrotation
-    roots, rank = power(relative, 0.5)
+    roots, rank = symmetric_power(relative, 0.5)
     coverage, lacking = np.ones(fit.deviations.shape), rank < len(root)
-    coverage[lacking] = np.einsum("sii->si", power(relative[lacking], 0)[0])
+    coverage[lacking] = np.einsum("sii->si", symmetric_power(relative[lacking], 0)[0])
     loadings, shrinkage = roots @ rotation, (real_share + MIN_WEIGHT)[:, None] * rotated
     return Scores(
         values=apply(loadings, fit.deviations),

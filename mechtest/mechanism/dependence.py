@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mechtest.arrays import Floats
-from mechtest.glm.linalg import power, transpose
+from mechtest.glm.linalg import symmetric_power, transpose
 from mechtest.mechanism.balance import balanced, expected_sizes
 from mechtest.mechanism.between import Scores
 from mechtest.resampling import PermutedProducts, min_p, tail_share
@@ -151,4 +151,4 @@ def _decorrelated(test: Dependence) -> Floats:
     covariance = test.direction_covariance
     scale = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
     correlation = covariance / np.outer(scale, scale) + _LEVEL_RIDGE * np.eye(len(scale))
-    return np.tensordot(power(correlation, -0.5)[0] / scale, test.directions, axes=1)
+    return np.tensordot(symmetric_power(correlation, -0.5)[0] / scale, test.directions, axes=1)

@@ -14,12 +14,14 @@ from mechtest.arrays import Bools, Floats, Ints
 from mechtest.glm.coordinates import Coordinates
 from mechtest.glm.families import Family
 from mechtest.glm.linalg import transpose
+from mechtest.glm.passes import CrossProducts
 from mechtest.mechanism.between import Between, Scores, fit_between, score
+from mechtest.mechanism.clusters import Clusters, allow_for_clusters
 from mechtest.mechanism.dependence import Dependence, match
 from mechtest.mechanism.within import SiteProducts, Within, exact_fit, fit_within
 
 
-def first_columns(coordinates: Coordinates, level: int, family: Family) -> tuple[Floats, Floats]:
+def _first_columns(coordinates: Coordinates, level: int, family: Family) -> tuple[Floats, Floats]:
     """The map from the working columns to √w·[F N z] before any step, and what z leaves out.
 
     At a constant predictor w is constant and z is linear in the response, so the plain
@@ -44,7 +46,7 @@ def first_columns(coordinates: Coordinates, level: int, family: Family) -> tuple
     return root * np.column_stack([coordinates.design, coordinates.flexible, working]), origin
 
 
-def later_columns(coordinates: Coordinates) -> Floats:
+def _later_columns(coordinates: Coordinates) -> Floats:
     """The map from √w·[working columns, z] to √w·[F N z]."""
     columns = np.pad(np.hstack([coordinates.design, coordinates.flexible]), (0, 1))
     columns[-1, -1] = 1
@@ -56,7 +58,7 @@ def flat_predictor(coordinates: Coordinates, level: int, family: Family) -> floa
     return float(family.predictor(coordinates.pooled[0] @ coordinates.columns.responses[:, level]))
 
 
-class Side(ABC):
+class SiteEstimates(ABC):
     """One response's coefficients in every environment, pooled on first use.
 
     ``to_terms @ (estimate + origin)`` gives the coefficients of the terms in ``term_names``.
@@ -98,7 +100,7 @@ class Side(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Mechanism(Side):
+class Mechanism(SiteEstimates):
     """A side that is fitted from cross-products. Its coefficients are on F."""
 
     coordinates: Coordinates
@@ -140,6 +142,47 @@ class Mechanism(Side):
 
 
 @dataclass(frozen=True, eq=False)
+class SampleDesign:
+    """What is known of each environment's sample apart from any model."""
+
+    sizes: Floats
+    design_effect: Floats
+    clusters: Clusters | None = None
+
+    def mechanism(
+        self,
+        coordinates: Coordinates,
+        family: Family,
+        products: CrossProducts,
+        *,
+        first_level: int | None = None,
+    ) -> Mechanism:
+        """A response's mechanism, from the cross-products of a weighted pass.
+
+        With ``first_level`` they are the plain ones, to be used for that level's response at a
+        constant predictor.
+        """
+        size = coordinates.design.shape[1]
+        if first_level is None:
+            columns = _later_columns(coordinates)
+            origin: Floats = np.zeros(size)
+        else:
+            columns, origin = _first_columns(coordinates, first_level, family)
+        own = SiteProducts(
+            coordinates.columns.name,
+            columns.T @ products.grams @ columns,
+            size,
+            self.sizes,
+            family.free_dispersion,
+            self.design_effect,
+            lacks_curve=products.lacks_curve,
+        )
+        if self.clusters is not None and products.cluster_sums is not None:
+            own = allow_for_clusters(own, self.clusters, columns.T @ products.cluster_sums)
+        return Mechanism(coordinates, family, own, origin)
+
+
+@dataclass(frozen=True, eq=False)
 class Evidence:
     """All that the default test knows about a study.
 
@@ -157,8 +200,8 @@ class Evidence:
         outcome's estimates with the treatment's that the sampling brought about.
     """
 
-    treatments: tuple[Side, ...]
-    outcome: Side
+    treatments: tuple[SiteEstimates, ...]
+    outcome: SiteEstimates
     overlap: Floats
     grams: Floats | None = None
     sampling: tuple[Floats, ...] = ()

@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
 from narwhals.dependencies import is_dask_dataframe
 
 from mechtest.arrays import Seed
-from mechtest.design import EngineName, Study, build_study, caller_context
-from mechtest.errors import DataError, OptionError, check_choice, check_flag
-from mechtest.glm.families import Family, FamilyLike, choose_family
-from mechtest.mechanism.kernel import kernel
-from mechtest.mechanism.methods import Options, adaptive, published
+from mechtest.design.build import build_study
+from mechtest.design.engines import EngineName
+from mechtest.design.expressions import caller_context
+from mechtest.design.rows import RowOptions
+from mechtest.design.study import Study
+from mechtest.errors import DataError, OptionError, check_choice
+from mechtest.glm.families import FamilyLike
+from mechtest.mechanism.adaptive import default_test
+from mechtest.mechanism.kernel import in_feature_space
+from mechtest.mechanism.mint import published
 from mechtest.mechanism.results import MechanismResult
-from mechtest.resampling import check_alpha, check_resamples, generator
+from mechtest.mechanism.sources import MemorySource, PartitionSource
+from mechtest.options import Options
 
 Method = Literal["adaptive", "kernel", "mint", "permutation"]
 
-# Each method's function, and its default number of null draws.
-METHODS = {
-    "adaptive": (adaptive, 9999),
-    "kernel": (kernel, 9999),
-    "mint": (published, 1000),
-    "permutation": (published, 1000),
+
+def adaptive(study: Study, options: Options) -> MechanismResult:
+    return default_test(MemorySource(study, options), options)
+
+
+def kernel(study: Study, options: Options) -> MechanismResult:
+    return adaptive(in_feature_space(study), options)
+
+
+METHODS: dict[str, Callable[[Study, Options], MechanismResult]] = {
+    "adaptive": adaptive,
+    "kernel": kernel,
+    "mint": published,
+    "permutation": published,
 }
 
 
@@ -122,42 +137,20 @@ def fit(
     Karlsson and Krijthe (2025). Falsification of unconfoundedness by testing independence of
     causal mechanisms. International Conference on Machine Learning.
     """
-    context = caller_context()
-    columns = {
-        "weights": weights,
-        "freq_weights": freq_weights,
-        "offset": offset,
-        "exposure": exposure,
-    }
-    given: dict[str, Any] = {
-        "method": method,
-        "family_a": family_a,
-        "family_y": family_y,
-        "flexible": flexible,
-        "n_resamples": n_resamples,
-        "alpha": alpha,
-        "rng": rng,
-        "progress": progress,
-    }
-    if is_dask_dataframe(data):
-        from mechtest.design.partitions import open_partitions
-        from mechtest.mechanism.partitioned import check_partitioned, fit_partitions
-
-        check_choice("method", method, METHODS)
-        check_partitioned(method, cluster)
-        partitions = open_partitions(formula_a, formula_y, data, env, columns, engine, context)
-        return fit_partitions(partitions, check_options(partitions.outline, **given))
-    study = build_study(
-        formula_a, formula_y, data, env, cluster=cluster, engine=engine, context=context, **columns
+    rows = RowOptions(
+        env, weights, freq_weights, cluster, offset, exposure, engine, caller_context()
     )
-    return fit_study(study, **given)
+    options = Options(rows, method, family_a, family_y, flexible, n_resamples, alpha, rng, progress)
+    if is_dask_dataframe(data):
+        return _fit_partitions(formula_a, formula_y, data, options)
+    return fit_study(build_study(formula_a, formula_y, data, options.rows), options)
 
 
-def fit_study(study: Study, **given: Any) -> MechanismResult:
+def fit_study(study: Study, options: Options) -> MechanismResult:
     """The part of `fit` that comes after the rows and formulas have become arrays."""
-    options = check_options(study, **given)
+    check_choice("method", options.method, METHODS)
     try:
-        return METHODS[options.method][0](study, options)
+        return METHODS[options.method](study, options)
     except np.linalg.LinAlgError as error:
         raise DataError(
             "The environments hold too little information to fit these models. Use fewer terms, "
@@ -165,42 +158,15 @@ def fit_study(study: Study, **given: Any) -> MechanismResult:
         ) from error
 
 
-def check_options(
-    study: Study,
-    *,
-    method: str = "adaptive",
-    family_a: FamilyLike = None,
-    family_y: FamilyLike = None,
-    flexible: bool = True,
-    n_resamples: int | None = None,
-    alpha: float = 0.05,
-    rng: Seed = 0,
-    progress: bool | None = None,
-) -> Options:
-    check_choice("method", method, METHODS)
-    return Options(
-        method,
-        (_family(study, family_a, "family_a", "_a"), _family(study, family_y, "family_y", "")),
-        check_flag("flexible", flexible),
-        check_resamples(n_resamples, METHODS[method][1]),
-        check_alpha(alpha),
-        generator(rng),
-        progress,
-    )
+def _fit_partitions(formula_a: str, formula_y: str, data: Any, options: Options) -> MechanismResult:
+    from mechtest.design.partitions import open_partitions
 
-
-def _family(study: Study, family: FamilyLike, option: str, suffix: str) -> Family:
-    chosen = choose_family(
-        family,
-        (study.treatment if suffix else study.outcome).response,
-        option=option,
-        exposure=f"exposure{suffix}" in study.options,
-        offset=f"offset{suffix}" in study.options,
-    )
-    if chosen.is_binomial and chosen.free_dispersion and "freq_weights" in study.options:
+    check_choice("method", options.method, METHODS)
+    if options.method != "adaptive" or options.rows.cluster is not None:
+        option = "cluster=" if options.method == "adaptive" else f"method={options.method!r}"
         raise OptionError(
-            f"{option} is binomial and the response is a share, so freq_weights could be its "
-            "denominators or counts of repeated rows. Give events and non-events a row each, "
-            "with a response of 1 or 0 and their number as freq_weights."
+            f"{option} needs all the rows at once, so it cannot be used with a Dask DataFrame. "
+            "Leave it out or, if the columns fit in memory, pass data.compute()."
         )
-    return chosen
+    partitions = open_partitions(formula_a, formula_y, data, options.rows)
+    return default_test(PartitionSource(partitions, options), options)

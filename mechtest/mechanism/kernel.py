@@ -13,9 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from mechtest.design.study import Study, Term, Variable
-from mechtest.kernels.features import leading_features
-from mechtest.mechanism.methods import Options, adaptive
-from mechtest.mechanism.results import MechanismResult
+from mechtest.kernels import leading_features
 
 # Rougher features than these are mostly noise within one environment.
 _ROWS_PER_FEATURE = 25
@@ -25,10 +23,6 @@ _NOTE = (
     "With method='kernel' the formulas only name the variables. Each mechanism is linear in them "
     "and in the leading components of a Gaussian kernel, which are listed as kernel terms."
 )
-
-
-def kernel(study: Study, options: Options) -> MechanismResult:
-    return adaptive(in_feature_space(study), options)
 
 
 def in_feature_space(study: Study) -> Study:

@@ -7,14 +7,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from mechtest.arrays import Floats
+from mechtest.arrays import Floats, Ints
 from mechtest.design.study import Study
+from mechtest.errors import DataError, OptionError
+from mechtest.glm.coordinates import Coordinates, orthonormalise
+from mechtest.glm.environments import fit_environment
+from mechtest.glm.families import Family
 from mechtest.glm.fitting import GlmFit, WeightedGrams
-from mechtest.glm.linalg import RANK_TOLERANCE, solve_in_order
+from mechtest.glm.linalg import RANK_TOLERANCE, solve_in_order, symmetric_power
+from mechtest.glm.passes import plain_products
+from mechtest.glm.working import Layout, learn_columns
 from mechtest.mechanism.dependence import Verdict, judge
+from mechtest.mechanism.results import MechanismResult
+from mechtest.mechanism.setting import LEFT_OUT, OK, describe_study, dropped_notes, response_totals
+from mechtest.mechanism.sources import MemorySource
+from mechtest.options import Options
+from mechtest.report.document import listing
 from mechtest.report.progress import track
+from mechtest.report.result import warn
 from mechtest.resampling import bootstrap_counts, permutations
 
+N_RESAMPLES = 1000
 STATISTIC = "cross-covariance"
 _COUNTS = 2**17  # bootstrap counts held at once
 
@@ -96,3 +109,92 @@ def mint(
         draws[batch] = cross_covariance_norm(shuffled, outcome)
     observed = cross_covariance_norm(params[:, :split], params[:, split:])
     return judge((STATISTIC,), observed[None], draws[None], exhaustive=False)
+
+
+def published(study: Study, options: Options) -> MechanismResult:
+    """The paper's test: ``"mint"``, or ``"permutation"`` without its bootstrap."""
+    source = MemorySource(study, options)
+    for name in ("weights", "cluster"):
+        if name in study.options:
+            raise OptionError(
+                f"method={options.method!r} cannot honour {name}=: it takes rows to be a simple "
+                "random sample. The default method can."
+            )
+    working = learn_columns(source.total, study, Layout(study, source.families, flexible=False))
+    grams = plain_products(study, working).grams
+    coordinates = [orthonormalise(grams, working.model_columns(study, side)) for side in (0, 1)]
+    setting = describe_study(
+        study,
+        source.families,
+        coordinates,
+        sizes=study.sizes,
+        totals=response_totals(study, source.families),
+        ranks=[symmetric_power(each.design.T @ grams @ each.design, 1)[1] for each in coordinates],
+    )
+    notes = [*study.notes, *dropped_notes(coordinates)]
+    table = setting.environments
+    # Cross-products lose half the digits, so each environment's own fit judges its rank.
+    table["status"] = table["status"].replace("some terms not estimable", OK)
+    fits = _complete_fits(
+        study, coordinates, source.families, np.flatnonzero(table["status"] == OK)
+    )
+    left_out = np.isin(np.arange(study.n_envs), list(fits), invert=True)
+    if len(fits) < 2:
+        raise DataError(
+            f"method={options.method!r} needs two environments that can estimate every term of "
+            f"both models, and {len(fits)} of {study.n_envs} can. Use fewer terms, or the default "
+            "method, which uses what each environment can tell."
+        )
+    lost = dict(study.lost)
+    if left_out.any():
+        causes = table["status"][left_out].replace(OK, "some terms not estimable")
+        table.loc[left_out, "status"] = [f"{LEFT_OUT}: {cause}" for cause in causes]
+        lost[f"environment {LEFT_OUT}"] = int(table["rows"][left_out].sum())
+        notes.append(
+            warn(
+                f"method={options.method!r} left out {left_out.sum():,} of the environments, which "
+                f"cannot estimate every term: {listing(table.index[left_out], 20)}."
+            )
+        )
+    notes.append(
+        "The p-value of this published test depends on the units and origins of the variables, "
+        "and a curve that a formula misses can pass for confounding. The default method has "
+        "neither fault."
+    )
+    bootstrap = options.method == "mint"
+    return MechanismResult.of(
+        mint(
+            study,
+            fits,
+            options.generator,
+            options.draws(N_RESAMPLES),
+            bootstrap=bootstrap,
+            progress=options.progress,
+        ),
+        setting,
+        method=options.method,
+        alpha=options.alpha,
+        nobs=int(table["rows"][~left_out].sum()),
+        n_envs=len(fits),
+        lost=lost,
+        notes=tuple(notes),
+        _fits=source.fits_at(coordinates),
+    )
+
+
+def _complete_fits(
+    study: Study, coordinates: Sequence[Coordinates], families: Sequence[Family], candidates: Ints
+) -> dict[int, list[GlmFit]]:
+    """The fits of each of those environments in which every coefficient is estimable."""
+    models = list(zip(study.models, families, coordinates, strict=True))
+    complete = {}
+    for env in candidates:
+        fits = [
+            fit
+            for model, family, each in models
+            for fit in fit_environment(study, model, family, each.kept, env)
+        ]
+        usable = [fit for fit in fits if fit is not None and fit.estimable.all()]
+        if len(usable) == len(fits):
+            complete[env] = usable
+    return complete

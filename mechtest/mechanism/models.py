@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Ints
-from mechtest.design import Formula, build_study, caller_context, parse_formula
+from mechtest.design.build import build_study
+from mechtest.design.engines import EngineName
+from mechtest.design.expressions import caller_context
+from mechtest.design.formulas import Formula, parse_formula
+from mechtest.design.rows import RowOptions
 from mechtest.errors import DataError, OptionError
 from mechtest.mechanism.fit import fit_study
 from mechtest.mechanism.results import MechanismResult
+from mechtest.options import Options
 
 # The family of each class that can be honoured. None means the model's own.
 _FAMILIES = {
@@ -28,8 +33,8 @@ _FAMILIES = {
     "NegativeBinomial": "negative-binomial",
 }
 _WEIGHTS = ("weights", "freq_weights")
-_OF_ROWS = (*_WEIGHTS, "cluster", "offset", "exposure")
-_OF_TEST = ("method", "family_a", "family_y", "flexible", "n_resamples", "alpha", "rng", "progress")
+_OF_ROWS = (*_WEIGHTS, "cluster", "offset", "exposure", "engine")
+_OF_TEST = tuple(field.name for field in fields(Options) if field.name != "rows")
 
 
 def from_models(
@@ -73,7 +78,7 @@ def from_models(
     >>> mechtest.from_models(treatment, outcome, env="state").falsified
     True
     """
-    if unknown := sorted(set(options) - {*_OF_ROWS, *_OF_TEST, "engine"}):
+    if unknown := sorted(set(options) - {*_OF_ROWS, *_OF_TEST}):
         raise OptionError(f"{unknown[0]}= is not an option of from_models. It takes those of fit.")
     treatment, outcome = _read("treatment", treatment_model), _read("outcome", outcome_model)
     data, places = _join(treatment, outcome)
@@ -83,25 +88,23 @@ def from_models(
     ]
     used = np.logical_and(*(np.isin(np.arange(len(data)), place) for place in places))
 
-    rows = {}
-    for role in ("offset", "exposure"):
-        rows[f"{role}_a"], rows[role] = own[0].get(role), own[1].get(role)
-    if options.keys().isdisjoint(_WEIGHTS):
-        rows |= {role: _common_weights(role, own, used) for role in _WEIGHTS}
-    if "cluster" not in options:
-        rows["cluster"] = _common_clusters(own, used)
-    rows |= {role: options.pop(role) for role in _OF_ROWS if role in options}
-    study = build_study(
-        treatment.text,
-        outcome.text,
-        data,
+    has_weights = not options.keys().isdisjoint(_WEIGHTS)
+    rows = RowOptions(
         env,
-        **rows,
-        left_out={"not used by both models": ~used},
-        engine=options.pop("engine", outcome.engine),
+        weights=None if has_weights else _common_weights("weights", own, used),
+        freq_weights=None if has_weights else _common_weights("freq_weights", own, used),
+        cluster=None if "cluster" in options else _common_clusters(own, used),
+        offset=own[1].get("offset"),
+        exposure=own[1].get("exposure"),
+        engine=outcome.engine,
         context=ChainMap(_common_names(treatment, outcome), dict(caller_context())),
+        offset_a=own[0].get("offset"),
+        exposure_a=own[0].get("exposure"),
+        left_out={"not used by both models": ~used},
     )
-    return fit_study(study, **{"family_a": treatment.family, "family_y": outcome.family} | options)
+    rows = replace(rows, **{name: options.pop(name) for name in _OF_ROWS if name in options})
+    asked = replace(Options(rows, family_a=treatment.family, family_y=outcome.family), **options)
+    return fit_study(build_study(treatment.text, outcome.text, data, rows), asked)
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,7 @@ class _Pooled:
     """What one model says. ``arrays`` have a value for each of the ``rows`` of ``frame``."""
 
     text: str
-    engine: str
+    engine: EngineName
     columns: tuple[str, ...]
     family: Any
     frame: pd.DataFrame
@@ -130,7 +133,7 @@ def _read(role: str, given: Any) -> _Pooled:
     if not isinstance(frame, pd.DataFrame):
         frame = frame.to_pandas() if hasattr(frame, "to_pandas") else pd.DataFrame(frame)
     spec = getattr(model.data, "model_spec", None) or model.data.design_info  # 0.15, then 0.14.
-    engine = "patsy" if hasattr(spec, "factor_infos") else "formulaic"
+    engine: EngineName = "patsy" if hasattr(spec, "factor_infos") else "formulaic"
     names = tuple(map(str, frame.columns))
     formula = parse_formula(text, names, engine=engine, dot=names)
     n_columns = model.data.orig_exog.shape[1]

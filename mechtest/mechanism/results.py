@@ -15,18 +15,16 @@ from mechtest.arrays import Bools, Floats
 from mechtest.glm.environments import Coefficients
 from mechtest.mechanism.dependence import Verdict
 from mechtest.mechanism.evidence import Evidence
-from mechtest.mechanism.interpret.calibration import least_pvalue
 from mechtest.mechanism.interpret.describe import paragraph
 from mechtest.mechanism.interpret.findings import Findings
 from mechtest.mechanism.interpret.plots import Kind, draw
-from mechtest.mechanism.interpret.terms import Points
-from mechtest.mechanism.interpret.variation import plain_spread, pooled_spread, variation_table
+from mechtest.mechanism.interpret.terms import Points, plain_spread, pooled_spread, variation_table
 from mechtest.mechanism.interpret.verbs import Interpretable
 from mechtest.mechanism.setting import OK, SEPARATED, Setting
 from mechtest.mechanism.summary import report
 from mechtest.report.document import Report
 from mechtest.report.result import TestResult
-from mechtest.resampling import check_alpha
+from mechtest.resampling import check_alpha, least_pvalue
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -16,13 +16,13 @@ import numpy as np
 
 from mechtest.arrays import Floats
 from mechtest.design.study import Study
-from mechtest.glm.basis import Basis, Total
 from mechtest.glm.passes import (
     Predictor,
     add_cluster_sums,
     linear_predictors,
     working_blocks,
 )
+from mechtest.glm.working import SumOverRows, WorkingColumns
 from mechtest.mechanism.clusters import Clusters
 from mechtest.mechanism.evidence import Mechanism
 
@@ -30,13 +30,16 @@ _MAX_LEVERAGE = 0.9
 
 
 def allow_for_sampling(
-    total: Total, basis: Basis, mechanisms: Sequence[Mechanism], predictors: Sequence[Predictor]
+    total: SumOverRows,
+    working: WorkingColumns,
+    mechanisms: Sequence[Mechanism],
+    predictors: Sequence[Predictor],
 ) -> tuple[list[Mechanism], tuple[Floats, ...]]:
     """The mechanisms with their design effects corrected, and the covariances of their errors.
 
     One environment's sandwich is too noisy to use, so each model gets a single factor.
     """
-    step = partial(_sums, basis=basis, mechanisms=mechanisms, predictors=predictors)
+    step = partial(_sums, working=working, mechanisms=mechanisms, predictors=predictors)
     noises, *covariances = total(step)
     corrected = []
     for mechanism, (plain, weighted) in zip(mechanisms, noises, strict=True):
@@ -48,7 +51,10 @@ def allow_for_sampling(
 
 
 def _sums(
-    study: Study, basis: Basis, mechanisms: Sequence[Mechanism], predictors: Sequence[Predictor]
+    study: Study,
+    working: WorkingColumns,
+    mechanisms: Sequence[Mechanism],
+    predictors: Sequence[Predictor],
 ) -> tuple[Floats, ...]:
     """Sums over each environment's rows, with ψ = G⁺F·w·e and v the sampling weight.
 
@@ -65,7 +71,7 @@ def _sums(
     own_fits = [each.on_working_columns(each.within.estimates) for each in mechanisms]
     influences = [np.zeros((each.products.n_terms, bounds[-1])) for each in mechanisms]
     noises = np.zeros((len(mechanisms), 2, len(counts)))
-    for rows, columns, parts in working_blocks(study, basis):
+    for rows, columns, parts in working_blocks(study, working):
         for i, fitted in enumerate(linear_predictors(own_fits, columns, parts)):
             weights, response = predictors[i].working(study, rows, columns, parts)
             design, inverse = (

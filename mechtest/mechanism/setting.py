@@ -96,7 +96,7 @@ def describe_study(
     coordinates: Sequence[Coordinates],
     *,
     sizes: Floats,
-    totals: tuple[Floats, Floats],
+    totals: Sequence[Floats],
     ranks: Sequence[Ints],
 ) -> Setting:
     """The setting of a study, whose own rows are not read. ``ranks`` are each model's."""

@@ -9,7 +9,6 @@ import pandas as pd
 
 from mechtest.errors import OptionError
 from mechtest.mechanism.interpret.bias import RATES_ASSUMPTION
-from mechtest.mechanism.interpret.calibration import least_pvalue
 from mechtest.mechanism.interpret.describe import (
     fragility,
     is_centred,
@@ -30,6 +29,7 @@ from mechtest.report.document import (
     pvalue,
 )
 from mechtest.report.result import at_floor, row_fields
+from mechtest.resampling import least_pvalue
 
 if TYPE_CHECKING:
     from mechtest.mechanism.results import MechanismResult

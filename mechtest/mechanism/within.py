@@ -12,7 +12,7 @@ import numpy as np
 
 from mechtest.arrays import Bools, Floats, Ints
 from mechtest.errors import DataError
-from mechtest.glm.linalg import power, transpose
+from mechtest.glm.linalg import symmetric_power, transpose
 
 # A small environment's dispersion is pulled towards the pooled one by this many rows' worth.
 PRIOR_ROWS = 4
@@ -31,7 +31,7 @@ class SiteProducts:
     decorrelated, clustered
         With clusters: the cross-products for generalised least squares, and the covariance of
         Fᵀz in units of the dispersion. ``intraclass`` is the correlation behind both.
-    silent
+    lacks_curve
         The environments whose NᵀN and Nᵀz are not known. They are corrected for the shared
         curve, and say nothing about it.
     """
@@ -45,7 +45,7 @@ class SiteProducts:
     decorrelated: Floats | None = None
     clustered: Floats | None = None
     intraclass: float | None = None
-    silent: Bools | None = None
+    lacks_curve: Bools | None = None
 
     def select(self, environments: Ints | Bools) -> SiteProducts:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -86,18 +86,18 @@ def residual_squares(left: Floats, curve: Floats) -> Floats:
 def regress(products: SiteProducts, grams: Floats) -> Regression:
     """Regress within environments, from the plain or the decorrelated cross-products."""
     p = products.n_terms
-    inverse, rank = power(grams[:, :p, :p], -1)
+    inverse, rank = symmetric_power(grams[:, :p, :p], -1)
     slopes = inverse @ grams[:, :p, p:]
     left = grams[:, p:, :p] @ slopes
     np.subtract(grams[:, p:, p:], left, out=left)
     df = np.maximum(products.sizes - rank, 0)
     left[df == 0] = 0
-    if products.silent is not None:
-        left[products.silent, :-1] = left[products.silent, :, :-1] = 0
+    if products.lacks_curve is not None:
+        left[products.lacks_curve, :-1] = left[products.lacks_curve, :, :-1] = 0
     pooled = left.sum(axis=0)
     # N is orthonormal over all rows, so a direction this small within environments is rounding.
     floor = 1e-7 * grams[:, 0, 0].sum()
-    curve_inverse, curve_rank = power(pooled[:-1, :-1], -1, floor)
+    curve_inverse, curve_rank = symmetric_power(pooled[:-1, :-1], -1, floor)
     curve = curve_inverse @ pooled[:-1, -1]
     dispersion = np.ones(len(grams))
     if products.free_dispersion:
@@ -164,7 +164,7 @@ def fit_within(products: SiteProducts) -> Within:
     information = products.grams[:, :p, :p]
     if products.decorrelated is not None and products.clustered is not None:
         efficient = regress(products, products.decorrelated)
-        information = information @ power(products.clustered, -1)[0] @ information
+        information = information @ symmetric_power(products.clustered, -1)[0] @ information
     noise = (efficient.dispersion * products.design_effect)[:, None, None]
     evidence = efficient.left[:, :-1] / noise
     floor = 1e-7 * float(products.grams[:, 0, 0] @ (1 / noise.ravel()))
@@ -204,7 +204,7 @@ def _shared_curve(evidence: Floats, floor: float) -> tuple[Floats, Floats]:
     system += np.eye(size)
     moves = np.linalg.solve(system, (scores - own @ curve)[..., None])[..., 0] @ covariance
     spread = covariance @ covariance / prior + transpose(moves) @ moves
-    return curve, power(spread, 0.5)[0]
+    return curve, symmetric_power(spread, 0.5)[0]
 
 
 def _prior_variance(information: Floats, score: Floats) -> float:

@@ -4,8 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from mechtest.report.document import Block, Fields, Notes, Paragraph, Report, Table
-from mechtest.report.layout import GAP, panels
+from mechtest.report.document import GAP, Block, Fields, Notes, Paragraph, Report, Table, panels
 
 # Characters across the text of a plain article, in \footnotesize.
 _PAGE = 74

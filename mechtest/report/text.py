@@ -4,8 +4,18 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from mechtest.report.document import LOST_BECAUSE, Block, Fields, Notes, Paragraph, Report, Table
-from mechtest.report.layout import GAP, panels, width
+from mechtest.report.document import (
+    GAP,
+    LOST_BECAUSE,
+    Block,
+    Fields,
+    Notes,
+    Paragraph,
+    Report,
+    Table,
+    panels,
+    width,
+)
 
 PAGE = 80
 _HALF = (PAGE - 4) // 2

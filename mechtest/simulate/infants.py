@@ -9,8 +9,7 @@ import pandas as pd
 
 from mechtest.arrays import Floats, Seed
 from mechtest.errors import DataError, OptionError
-from mechtest.simulate.columns import numbered, standardised
-from mechtest.simulate.studies import SimulatedTrial, check_counts
+from mechtest.simulate.studies import SimulatedTrial, check_counts, numbered, standardised
 
 _CONTINUOUS = ["bw", "b_head", "preterm", "birth_o", "nnhealth", "momage"]
 _OTHERS = [

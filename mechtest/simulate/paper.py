@@ -12,8 +12,7 @@ import pandas as pd
 
 from mechtest.arrays import Floats, Ints, Seed
 from mechtest.errors import DataError, OptionError, check_choice
-from mechtest.simulate.columns import numbered, standardised
-from mechtest.simulate.studies import SimulatedStudy, check_counts
+from mechtest.simulate.studies import SimulatedStudy, check_counts, numbered, standardised
 
 _LINEAR_DEFAULTS = {
     "alpha_0": 1 / 2,

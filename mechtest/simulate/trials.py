@@ -13,8 +13,7 @@ from scipy.special import expit, ndtr
 
 from mechtest.arrays import Floats, Ints, Seed
 from mechtest.errors import OptionError, check_choice
-from mechtest.simulate.columns import numbered, skew
-from mechtest.simulate.studies import SimulatedTrial, check_counts
+from mechtest.simulate.studies import SimulatedTrial, check_counts, numbered, skew
 
 Outcome = Literal["continuous", "binary", "rare"]
 Shape = Literal["constant", "subgroup", "tail", "linear", "quadratic"]

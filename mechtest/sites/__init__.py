@@ -4,11 +4,9 @@ A coordinator writes a `plan`, each site calls `summarize` on its own rows, and 
 passes the summaries to `combine`. All that travels is JSON.
 """
 
-from mechtest.sites.coordinator import combine
-from mechtest.sites.errors import DisclosureError, ExchangeError
-from mechtest.sites.planning import plan
-from mechtest.sites.plans import Plan
-from mechtest.sites.pooled import fit_pooled
+from mechtest.sites.coordinator import combine, fit_pooled
+from mechtest.sites.files import DisclosureError, ExchangeError
+from mechtest.sites.plans import Plan, plan
 from mechtest.sites.requests import NextRound, Request
 from mechtest.sites.site import summarize
 from mechtest.sites.summaries import Summary

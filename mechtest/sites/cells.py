@@ -16,7 +16,7 @@ import numpy as np
 
 from mechtest.arrays import Bools, Floats, Ints
 from mechtest.design.columns import Column
-from mechtest.sites.recipe import Recipe, Rows
+from mechtest.sites.recipe import Evaluated, Recipe
 from mechtest.sites.transforms import Transform
 
 # The variables that a column or a sum multiplies together, sorted, each as often as its power.
@@ -137,9 +137,9 @@ def _single_power(moment: Product) -> int:
 class Cells:
     """Finds the small cells among any of a site's rows."""
 
-    def __init__(self, recipe: Recipe, rows: Rows, min_cell: int) -> None:
+    def __init__(self, recipe: Recipe, rows: Evaluated, min_cell: int) -> None:
         self.recipe, self.min_cell = recipe, min_cell
-        values: dict[str, Floats] = {n: c.values for n, c in rows.evaluator.table.columns.items()}
+        values: dict[str, Floats] = {n: c.values for n, c in rows.model_frame.table.columns.items()}
         # No table depends on how many more values than this a number has, so sites share them.
         transforms = recipe.formulas.transforms.values()
         functions = sum(transform.kind == "function" for transform in transforms)
@@ -147,7 +147,7 @@ class Cells:
         self.categories = set(recipe.plan.levels)
         for label, transform in recipe.formulas.transforms.items():
             if transform.kind in ("comparison", "arithmetic"):
-                column = rows.evaluator.factors(transform.factor)
+                column = rows.model_frame.value(transform.factor)
                 assert isinstance(column, Column)
                 values[label] = column.values
         self.codes = {name: np.unique(v, return_inverse=True)[1] for name, v in values.items()}

@@ -10,7 +10,16 @@ from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from mechtest.sites.errors import ExchangeError
+from mechtest.errors import DataError, MechtestError
+
+
+class ExchangeError(MechtestError):
+    """A plan, summary or request is damaged, or does not belong with the others."""
+
+
+class DisclosureError(DataError):
+    """The site's rules let no summary leave. The message quotes no row."""
+
 
 VERSION = 1
 MAX_BYTES = 20_000_000

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from mechtest.design.limits import check_size
+from mechtest.design.checks import check_size
 from mechtest.report.document import listing
-from mechtest.sites.errors import ExchangeError
+from mechtest.sites.files import ExchangeError
 from mechtest.sites.recipe import Recipe
 from mechtest.sites.summaries import Summary, Sums, sent_products
 

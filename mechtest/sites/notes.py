@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mechtest.glm.moments import Moments
+from mechtest.glm.linalg import Moments
 from mechtest.report.document import listing, number
 from mechtest.report.result import warn
 from mechtest.sites.recipe import Recipe

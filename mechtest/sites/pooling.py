@@ -10,9 +10,8 @@ import numpy as np
 
 from mechtest.arrays import Floats
 from mechtest.design.effects import unit_change
-from mechtest.glm.basis import Basis
-from mechtest.glm.linalg import transpose
-from mechtest.glm.moments import Moments
+from mechtest.glm.linalg import Moments, transpose
+from mechtest.glm.working import WorkingColumns
 from mechtest.sites.recipe import Recipe
 from mechtest.sites.summaries import Summary, Sums
 
@@ -24,7 +23,7 @@ class Pool:
     ----------
     total
         The moments of the columns that were sent, over all sites.
-    basis, grams
+    working, grams
         The working columns, and each site's unweighted cross-products of them.
     """
 
@@ -33,16 +32,16 @@ class Pool:
         own = [summary.sums.moments(recipe.n_own) for summary in summaries]
         self.means = np.array([each.mean for each in own])
         self.total: Moments = reduce(add, own)
-        self.basis = _basis(recipe, self.total)
+        self.working = _working_columns(recipe, self.total)
         width, to_table = recipe.layout.width, recipe.to_table
 
         # The working columns after the constant are ``_forth @ (sent columns - _origin)``.
-        self._forth = np.zeros((self.basis.width, len(recipe.names)))
-        self._forth[1 : 1 + width] = self.basis.whiten @ to_table
+        self._forth = np.zeros((self.working.width, len(recipe.names)))
+        self._forth[1 : 1 + width] = self.working.whiten @ to_table
         self._forth[1 + width :, recipe.n_own : -1] = np.eye(recipe.flexible.width)
         self._back = np.zeros(self._forth.shape[::-1])
-        self._back[:, 1 : 1 + width] = self.basis.unwhiten[to_table.argmax(axis=0)]
-        self._back[recipe.n_own : -1] = np.eye(self.basis.width)[1 + width :]
+        self._back[:, 1 : 1 + width] = self.working.unwhiten[to_table.argmax(axis=0)]
+        self._back[recipe.n_own : -1] = np.eye(self.working.width)[1 + width :]
         self._origin = self.total.mean * to_table.any(axis=0)
         self.grams = _grams(own, self._forth, self._origin)
 
@@ -90,24 +89,18 @@ class Pool:
                 weights = half / half.sum()
             response = made_up.study.treatment.response
             changes.append(
-                unit_change(made_up.evaluator, *self.recipe.formulas.pair, response, weights)
+                unit_change(made_up.model_frame, *self.recipe.formulas.pair, response, weights)
             )
         if changes[0] is None or changes[1] is None:
             return None
         return changes[0] if np.allclose(changes[0], changes[1], rtol=1e-6, atol=0) else None
 
 
-def _basis(recipe: Recipe, total: Moments) -> Basis:
+def _working_columns(recipe: Recipe, total: Moments) -> WorkingColumns:
     pick = recipe.to_table
     mean = np.where(pick.any(axis=1), pick @ total.mean, 1.0)
     table = Moments(total.count, mean, pick @ total.scatter @ pick.T)
-    values, vectors = np.linalg.eigh(table.correlation)
-    # Rows could be whitened and judged again. Sums cannot, so what is rounding is dropped here.
-    real = values > 1e-13 * values[-1]
-    root = np.sqrt(np.where(real, values, 1.0))
-    vectors = vectors * real * (table.scatter.diagonal() > 0)[:, None]
-    whiten, unwhiten = (vectors / root).T / table.scale, table.scale[:, None] * vectors * root
-    return Basis(recipe.layout, table.mean, whiten, unwhiten, recipe.flexible)
+    return WorkingColumns.of(recipe.layout, table, recipe.flexible, from_sums=True)
 
 
 def _working_means(means: Floats, forth: Floats, origin: Floats) -> Floats:

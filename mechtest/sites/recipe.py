@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -12,16 +11,19 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Floats, Ints
-from mechtest.design import Coding, Evaluator, Formula, Model, Study, Table, Variable, parse_pair
+from mechtest.design.build import study_of
+from mechtest.design.checks import check_outcome, check_treatment
 from mechtest.design.columns import Column
-from mechtest.design.formulas import parse_formula
-from mechtest.design.grammar import mask
-from mechtest.design.responses import check_outcome, check_treatment
-from mechtest.errors import DataError, FormulaError, MechtestError, OptionError
-from mechtest.glm.basis import Layout
+from mechtest.design.engines import mask, scaled
+from mechtest.design.formulas import Formula, parse_formula, parse_pair
+from mechtest.design.model_frame import Coding, ModelFrame
+from mechtest.design.rows import Rows, Table
+from mechtest.design.study import Model, Study, Variable
+from mechtest.errors import DataError, FormulaError, MechtestError, OptionError, UnknownColumnError
 from mechtest.glm.families import Family, choose_family
-from mechtest.glm.flexible import MAX_COLUMNS, Block, Flexible, Scale
-from mechtest.sites.plans import Plan
+from mechtest.glm.flexible import MAX_COLUMNS, Flexible, Scale, every_term
+from mechtest.glm.working import Layout
+from mechtest.sites.fields import PlanFields
 from mechtest.sites.rows import is_indicator, made_up_rows
 from mechtest.sites.transforms import Transform, check_transform
 
@@ -29,14 +31,14 @@ from mechtest.sites.transforms import Transform, check_transform
 class Formulas:
     """A plan's two formulas, parsed and checked against the list of transforms."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: PlanFields) -> None:
         self.plan = plan
         self.names = tuple(sorted([*plan.levels, *plan.scales]))
         try:
             self.pair = parse_pair(plan.formula_a, plan.formula_y, self.names)
-        except FormulaError as error:
-            hint = " A plan's columns are those in its levels and scales."
-            raise FormulaError(f"{error}{hint if 'a column of' in str(error) else ''}") from None
+        except UnknownColumnError as error:
+            hint = "A plan's columns are those in its levels and scales."
+            raise FormulaError(f"{error} {hint}") from None
         factors = [f for each in self.pair for f in (each.response, *each.factors.values()) if f]
         self.transforms = {f.label: check_transform(f, self.names) for f in factors}
         for transform in self.transforms.values():
@@ -48,12 +50,9 @@ class Formulas:
 
     def every_flexible_term(self) -> list[tuple[str, ...]]:
         """Each variable on a right-hand side, and each pair of those that share a formula."""
-        variables = [sorted(formula.covariates) for formula in self.pair]
-        singles = {(name,) for names in variables for name in names}
-        pairs = {pair for names in variables for pair in itertools.combinations(names, 2)}
-        return sorted(singles) + sorted(pairs)
+        return every_term(*(formula.covariates for formula in self.pair))
 
-    def evaluator(self, table: Table) -> Evaluator:
+    def model_frame(self, table: Table) -> ModelFrame:
         """One that learns nothing from the rows, so that a row's columns depend on it alone."""
         scales = self.plan.scales
         levels: dict[str, tuple[Any, ...]] = dict.fromkeys(scales, ()) | self.plan.levels
@@ -62,13 +61,13 @@ class Formulas:
                 levels[label] = (False, True) if transform.kind == "comparison" else ()
 
         def center(x: pd.Series) -> pd.Series:
-            return x - scales[str(x.name)][0]
+            return scaled(x, scales[str(x.name)][0], 1.0)
 
         def scale(x: pd.Series) -> pd.Series:
-            return center(x) / scales[str(x.name)][1]
+            return scaled(x, *scales[str(x.name)])
 
         context = {"center": center, "scale": scale, "standardize": scale}
-        return Evaluator(table, context=context, coding=Coding(levels))
+        return ModelFrame(table, self.pair[0].engine, context, Coding(levels))
 
 
 def _check_removed_terms(text: str, names: tuple[str, ...]) -> None:
@@ -79,7 +78,7 @@ def _check_removed_terms(text: str, names: tuple[str, ...]) -> None:
         check_transform(factor, names)
 
 
-def _check_kinds(transform: Transform, plan: Plan) -> None:
+def _check_kinds(transform: Transform, plan: PlanFields) -> None:
     label = transform.factor.label
     for name in transform.factor.columns:
         levels = plan.levels.get(name)
@@ -98,10 +97,10 @@ def _check_kinds(transform: Transform, plan: Plan) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Evaluated:
     """Some rows under a plan: as they were read, and as the two models see them."""
 
-    evaluator: Evaluator
+    model_frame: ModelFrame
     study: Study
 
 
@@ -121,7 +120,7 @@ class Recipe:
         twice and is sent once. The intercept is not sent, and has a row of zeros.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: PlanFields) -> None:
         self.plan, self.formulas = plan, Formulas(plan)
         allowed = set(self.formulas.every_flexible_term())
         if unknown := [term for term in plan.flexible if term not in allowed]:
@@ -130,7 +129,7 @@ class Recipe:
                 "right of a formula, or two from the same formula, as in 'age:sex'."
             )
         self.variables = sorted({name for term in plan.flexible for name in term})
-        self.made_up = self.rows(made_up_rows(plan, self.formulas.transforms.values()))
+        self.made_up = self.evaluate(made_up_rows(plan, self.formulas.transforms.values()))
         study = self.made_up.study
         check_treatment(study.treatment.response)
         check_outcome(study.outcome.response)
@@ -140,7 +139,11 @@ class Recipe:
         )
         self.layout = Layout(study, self.families, flexible=True)
         self.order = [variable.name for variable in self.layout.variables(study)]
-        self.flexible = Flexible(tuple(map(self._scale, self.order)), tuple(self._blocks()))
+        self.flexible = Flexible.of(
+            list(map(self._scale, self.order)),
+            lines=[i for i, name in enumerate(self.order) if self._lacks_line(name)],
+            terms=[tuple(map(self.order.index, term)) for term in dict.fromkeys(plan.flexible)],
+        )
         if self.flexible.width > MAX_COLUMNS:
             raise OptionError(
                 f"The flexible terms make {self.flexible.width:,} columns, and the limit is "
@@ -148,7 +151,11 @@ class Recipe:
             )
         first, own = self._own_columns()
         self.n_own = len(own)
-        self.names = (*own.values(), *self._flexible_names(), study.outcome.response.name)
+        self.names = (
+            *own.values(),
+            *self.flexible.names(list(map(self._standard_names, self.order))),
+            study.outcome.response.name,
+        )
         self._own = list(own)
         self.to_table = np.zeros((self.layout.width, len(self.names)))
         self.to_table[:-1, : self.n_own] = np.equal.outer(first, self._own)
@@ -158,37 +165,31 @@ class Recipe:
         """The positions of the treatment's columns (side 0) or of the outcome's (1)."""
         return self.to_table[self.layout.responses_of[side]].argmax(axis=1)
 
-    def rows(self, table: Table) -> Rows:
-        """Evaluate the formulas, taking the rows to be one environment."""
-        evaluator = self.formulas.evaluator(table)
+    def evaluate(self, rows: Rows) -> Evaluated:
+        """The study that the plan makes of some rows."""
+        table = rows.table
+        model_frame = self.formulas.model_frame(table)
         for label, transform in self.formulas.transforms.items():
             try:
-                evaluator.factors(transform.factor)
+                model_frame.value(transform.factor)
             except MechtestError:  # Its own message quotes a row.
                 raise DataError(
                     f"{label!r} is infinite or undefined in some rows. Correct them, leave them "
                     "out, or ask for a plan with another transform."
                 ) from None
         variables = {name: self._variable(table.columns[name]) for name in self.variables}
-        exposure = self.plan.exposure
-        offsets = None, None if exposure is None else np.log(table.columns[exposure].values)
+        if (exposure := self.plan.exposure) is not None:
+            times = table.columns[exposure].values
+            rows = replace(rows, numbers={"exposure": times}, options={"exposure": exposure})
+        study = study_of(rows, self.formulas.pair, model_frame)
         treatment, outcome = (
             replace(
-                evaluator.model(formula, offset),
-                variables=tuple(v for name, v in variables.items() if name in formula.covariates),
+                model, variables=tuple(v for n, v in variables.items() if n in formula.covariates)
             )
-            for formula, offset in zip(self.formulas.pair, offsets, strict=True)
+            for model, formula in zip(study.models, self.formulas.pair, strict=True)
         )
-        study = Study(
-            treatment,
-            outcome,
-            "site",
-            pd.Index([""]),
-            np.array([0, len(table.rows)]),
-            self.formulas.pair[0].own_columns,
-            options={} if exposure is None else {"exposure": exposure},
-        )
-        return Rows(evaluator, study)
+        study = replace(study, treatment=treatment, outcome=outcome)
+        return Evaluated(model_frame, study)
 
     def columns(self, study: Study) -> Floats:
         """The columns whose sums are sent, of shape (columns, rows)."""
@@ -230,15 +231,13 @@ class Recipe:
         center, spread = self.plan.scales[name]
         return Scale(np.array([center]), np.array([spread]), knots=())
 
-    def _blocks(self) -> Iterator[Block]:
-        for i, name in enumerate(self.order):
-            users = [formula for formula in self.formulas.pair if name in formula.covariates]
-            if not all(_has_main_effect(formula, name) for formula in users):
-                yield Block("line", (i,))
-        for term in dict.fromkeys(self.plan.flexible):
-            positions = tuple(map(self.order.index, term))
-            if len(term) == 2 or term[0] in self.plan.scales:
-                yield Block("product" if len(term) == 2 else "curve", positions)
+    def _standard_names(self, name: str) -> list[str]:
+        levels = self.plan.levels.get(name)
+        return [f"{name}[{level}]" for level in levels[:-1]] if levels else [f"z({name})"]
+
+    def _lacks_line(self, name: str) -> bool:
+        users = [formula for formula in self.formulas.pair if name in formula.covariates]
+        return not all(_has_main_effect(formula, name) for formula in users)
 
     def _own_columns(self) -> tuple[list[int], dict[int, str]]:
         """Where each term and treatment column is first found in the table, and those names."""
@@ -256,28 +255,15 @@ class Recipe:
             names.setdefault(first[-1], response.name + suffix)
         return first, {i: name for i, name in sorted(names.items()) if i not in constant}
 
-    def _flexible_names(self) -> Iterator[str]:
-        def parts(position: int) -> list[str]:
-            name = self.order[position]
-            levels = self.plan.levels.get(name)
-            return [f"{name}[{level}]" for level in levels[:-1]] if levels else [f"z({name})"]
-
-        for block in self.flexible.blocks:
-            each = [parts(position) for position in block.variables]
-            if block.kind == "curve":
-                yield from (f"{each[0][0]}^{power}" for power in (2, 3))
-            else:
-                yield from map("*".join, itertools.product(*each))
-
 
 @lru_cache(maxsize=16)
-def _recipe(fingerprint: str, plan: Plan) -> Recipe:
+def _recipe(fingerprint: str, plan: PlanFields) -> Recipe:
     return Recipe(plan.model_copy(deep=True))
 
 
 def recipe_of(plan: Any) -> Recipe:
     """The recipe of a plan, or of the plan in a file."""
-    read = Plan.load(plan)
+    read = PlanFields.load(plan)
     return _recipe(read.fingerprint, read)
 
 

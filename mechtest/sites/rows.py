@@ -11,19 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from mechtest.design import Frame, Table
+from mechtest.design.checks import show
 from mechtest.design.columns import Column, read_column
-from mechtest.design.factors import with_levels
-from mechtest.design.text import show
+from mechtest.design.environments import Environments
+from mechtest.design.frames import Frame
+from mechtest.design.rows import Rows, Table, with_levels
 from mechtest.errors import DataError
-from mechtest.sites.plans import Plan
+from mechtest.sites.fields import PlanFields
 from mechtest.sites.transforms import Transform
 
 _MADE_UP_ROWS = 2000
 
 
 def read_planned(
-    plan: Plan, frame: Frame, names: Sequence[str], min_cell: int
+    plan: PlanFields, frame: Frame, names: Sequence[str], min_cell: int
 ) -> dict[str, Column]:
     """The named columns, with all their rows, coded alike whatever their dtypes."""
     columns = {name: read_column(name, frame.series(name)) for name in names}
@@ -33,7 +34,7 @@ def read_planned(
     }
 
 
-def _number(plan: Plan, column: Column) -> Column:
+def _number(plan: PlanFields, column: Column) -> Column:
     name = column.name
     if column.is_coded:
         raise DataError(
@@ -47,7 +48,7 @@ def _number(plan: Plan, column: Column) -> Column:
     return replace(column, kind="number")
 
 
-def _category(plan: Plan, column: Column, min_cell: int) -> Column:
+def _category(plan: PlanFields, column: Column, min_cell: int) -> Column:
     levels, column = plan.levels[column.name], column.as_category()
     missing = column.missing()
     counts = np.bincount(column.values[~missing], minlength=len(column.levels))
@@ -71,7 +72,7 @@ def is_indicator(levels: Sequence[Any]) -> bool:
     return len(levels) == 2 and not isinstance(levels[0], str) and levels[0] < levels[1]
 
 
-def from_codes(plan: Plan, name: str, codes: np.ndarray) -> Column:
+def from_codes(plan: PlanFields, name: str, codes: np.ndarray) -> Column:
     """A category from positions in its levels."""
     levels = plan.levels[name]
     if is_indicator(levels):
@@ -79,13 +80,7 @@ def from_codes(plan: Plan, name: str, codes: np.ndarray) -> Column:
     return Column(name, "category", codes, levels)
 
 
-def table_of(columns: dict[str, Column], rows: np.ndarray) -> Table:
-    """The given rows. A category keeps all the plan's levels, so comparisons mean the same."""
-    taken = {name: replace(c, values=c.values[rows]) for name, c in columns.items()}
-    return Table(taken, np.arange(len(rows)), tuple(taken), len(rows))
-
-
-def made_up_rows(plan: Plan, transforms: Iterable[Transform]) -> Table:
+def made_up_rows(plan: PlanFields, transforms: Iterable[Transform]) -> Rows:
     """Rows with every level, and with numbers on both sides of every threshold."""
     rng = np.random.default_rng(0)
     columns = {
@@ -108,4 +103,6 @@ def made_up_rows(plan: Plan, transforms: Iterable[Transform]) -> Table:
         if name in positive:
             values = np.where(values > 0, values, plan.scales[name][1] - values)
         columns[name] = Column(name, "number", values)
-    return table_of(columns, np.arange(_MADE_UP_ROWS))
+    return Rows(
+        Table.of(columns), replace(Environments.single(np.arange(_MADE_UP_ROWS)), name="site")
+    )

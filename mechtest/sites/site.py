@@ -10,23 +10,29 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from mechtest.arrays import Floats, Ints
-from mechtest.design import Frame, Study, complete_rows
-from mechtest.design.outliers import check_no_wild_values, plain_columns
+from mechtest.design.checks import check_no_wild_values, plain_columns
+from mechtest.design.frames import Frame
+from mechtest.design.rows import RowOptions, screen
+from mechtest.design.study import Study
 from mechtest.errors import DataError, OptionError
-from mechtest.glm.basis import models_of
 from mechtest.glm.families import check_range
-from mechtest.glm.moments import Moments
+from mechtest.glm.linalg import Moments
 from mechtest.glm.passes import Predictor
 from mechtest.report.result import warn
-from mechtest.sites.advice import refusal
 from mechtest.sites.cells import Cells
-from mechtest.sites.disclosure import Screening, Weighting, rows_needed, screen, stay_hidden
-from mechtest.sites.errors import DisclosureError, ExchangeError
-from mechtest.sites.files import Name, PathLike, faults
+from mechtest.sites.disclosure import (
+    Attempt,
+    Weighting,
+    refusal,
+    rows_needed,
+    stay_hidden,
+    try_forms,
+)
+from mechtest.sites.files import DisclosureError, ExchangeError, Name, PathLike, faults
 from mechtest.sites.plans import Plan
-from mechtest.sites.recipe import Recipe, Rows, recipe_of
+from mechtest.sites.recipe import Evaluated, Recipe, recipe_of
 from mechtest.sites.requests import NextRound, Request
-from mechtest.sites.rows import read_planned, table_of
+from mechtest.sites.rows import read_planned
 from mechtest.sites.summaries import Answer, Question, Rules, Summary, Sums
 
 _SITE = TypeAdapter(Name)
@@ -87,31 +93,32 @@ def summarize(
         raise OptionError("previous= is for a later round. Also pass that round's request=.")
     frame = Frame(data)
     read = read_planned(recipe.plan, frame, recipe.formulas.columns, rules.min_cell)
-    complete = np.flatnonzero(complete_rows(frame.n_rows, read.values())[0])
-    if len(complete) < rules.min_rows:
-        empty = [column.name for column in read.values() if column.missing().all()]
+    screened = screen(frame, read, RowOptions())
+    complete = int(screened.keep.sum())
+    if complete < rules.min_rows:
+        empty = screened.empty
         raise DisclosureError(
             f"No summary may leave {name!r}: it needs at least {rules.min_rows:,} complete rows."
             + (f" {empty[0]!r} is missing in every row." if empty else "")
         )
-    table = table_of(read, complete)
-    evaluated = recipe.rows(table)
+    rows = screened.arrange(agreed=read)
+    evaluated = recipe.evaluate(rows)
     _check_responses(recipe, evaluated.study)
     columns = recipe.columns(evaluated.study)
-    tried = screen(recipe, evaluated, columns, rules)
+    tried = try_forms(recipe, evaluated, columns, rules)
     kept, short = tried[-1].kept, tried[-1].short
     if kept is None:
-        raise refusal(name, recipe, table, rules, tried)
+        raise refusal(name, recipe, rows, rules, tried)
     _check_no_codes(evaluated.study, kept)
 
-    incomplete = frame.n_rows - len(complete)
+    incomplete = frame.n_rows - complete
     summary = Summary(
         site=name,
         plan=recipe.plan.fingerprint,
         round=1,
         rules=rules,
         rows=len(kept),
-        withheld=len(complete) - len(kept),
+        withheld=complete - len(kept),
         incomplete=None if 0 < incomplete < rules.min_cell else incomplete,
         columns=recipe.names,
         sums=Sums.of(_moments(columns[:, kept]), recipe.n_own, short),
@@ -139,7 +146,7 @@ def _options(site: Any, **limits: Any) -> tuple[str, Rules]:
 
 
 def _check_responses(recipe: Recipe, study: Study) -> None:
-    for model, family in zip(models_of(study), recipe.families, strict=True):
+    for model, family in zip(study.models, recipe.families, strict=True):
         try:
             # A site with no events is sound, though its mean is not positive.
             if model.response.values.any() or family.distribution != "Gaussian":
@@ -153,7 +160,7 @@ def _check_responses(recipe: Recipe, study: Study) -> None:
 
 def _check_no_codes(study: Study, kept: Ints) -> None:
     """Refuse, as `fit` does, a code such as 999999 that too many rows have to be withheld."""
-    for name, values in plain_columns(*models_of(study)).items():
+    for name, values in plain_columns(*study.models).items():
         try:
             check_no_wild_values({name: values[kept]})
         except DataError:  # Its own message gives a row's value, and the range of the rest.
@@ -173,7 +180,7 @@ def _moments(columns: Floats, weights: Floats | None = None) -> Moments:
     return Moments(moments.count, mean + 0.0, moments.scatter * np.outer(varies, varies) + 0.0)
 
 
-def _tell(summary: Summary, tried: Sequence[Screening]) -> None:
+def _tell(summary: Summary, tried: Sequence[Attempt]) -> None:
     said = []
     if summary.short:
         said.append(f"The summary is short. The full one may not leave: {tried[0].reason}.")
@@ -242,7 +249,7 @@ def _answer(
     recipe: Recipe,
     first: Summary,
     history: Sequence[Question],
-    rows: Rows,
+    rows: Evaluated,
     columns: Floats,
     kept: Ints,
 ) -> Answer:

@@ -8,11 +8,13 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from mechtest.arrays import Floats
-from mechtest.glm.linalg import power
-from mechtest.glm.moments import Moments
+from mechtest.glm.linalg import Moments, symmetric_power
+from mechtest.report import text
+from mechtest.report.document import Fields, Paragraph, Report, Table, number
 from mechtest.sites.files import Count, Digest, Document, Name, Number, Part, Positive
 
 MAX_ROUNDS = 4
+NUMBERS_PER_ROW = 2
 
 Numbers = Annotated[tuple[Number, ...], Field(max_length=1000)]
 
@@ -72,7 +74,9 @@ class Sums(Part):
             lengths = np.sqrt(table.diagonal()[:n_own])
             scaled = table[:n_own] / np.where(lengths > 0, lengths, 1)[:, None]
             among = scaled[:, :n_own] / np.where(lengths > 0, lengths, 1)
-            table = np.where(np.isnan(table), scaled.T @ power(among, -1)[0] @ scaled, table)
+            table = np.where(
+                np.isnan(table), scaled.T @ symmetric_power(among, -1)[0] @ scaled, table
+            )
         return Moments(self.weight, np.array(self.means), table)
 
 
@@ -160,6 +164,43 @@ class Summary(Document):
         return f"<Summary of {self.site}: round {self.round}, {self.rows:,} rows>"
 
     def __str__(self) -> str:
-        from mechtest.sites.printing import summary_text
+        return _in_words(self)
 
-        return summary_text(self)
+
+def _in_words(summary: Summary) -> str:
+    rules = summary.rules
+    incomplete = summary.incomplete
+    fields = [
+        ("Plan", summary.plan),
+        ("Round", str(summary.round)),
+        ("Rows used", number(summary.rows)),
+        ("Rows withheld", number(summary.withheld)),
+        (
+            "Rows incomplete",
+            f"under {rules.min_cell}" if incomplete is None else number(incomplete),
+        ),
+        ("Form", "short" if summary.short else "full"),
+    ]
+    contents = (
+        f"The counts above, and {summary.sums.size:,} sums over the rows used: the mean of each "
+        "column below, and for pairs of them the sum of their products about the means."
+    )
+    if summary.answer:
+        contents += (
+            f" Those were sent in round 1. New are {summary.latest.size:,} more of the same kind, "
+            "with each row weighted by the coordinator's model of the outcome."
+        )
+    applied = [f"at least {rules.min_rows} rows, and one for every {NUMBERS_PER_ROW} sums"]
+    if rules.min_cell > 1:
+        applied.append(f"no cell of 1 to {rules.min_cell - 1} people in any table that they imply")
+    if rules.max_leverage < 1:
+        applied.append(f"no row with a leverage above {rules.max_leverage:g}")
+    means = [
+        [name, number(mean)] for name, mean in zip(summary.columns, summary.sums.means, strict=True)
+    ]
+    blocks = [
+        Paragraph(contents, "What the file holds"),
+        Paragraph(f"There are {'; '.join(applied)}.", "Rules that it meets"),
+    ]
+    table = Table("Columns (z is a number in the plan's standard units)", ["column", "mean"], means)
+    return text.render(Report(f"Summary of {summary.site}", [Fields(fields), *blocks, table]))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mechtest.arrays import Floats
-from mechtest.kernels.gaussian import NystromMap, median_bandwidth, spread_rows
+from mechtest.kernels import NystromMap, median_bandwidth, spread_rows
 from mechtest.report.progress import track
 from mechtest.resampling import signs
 from mechtest.trial.sample import Sample

@@ -8,21 +8,29 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Floats, Seed
-from mechtest.design import EngineName, caller_context
+from mechtest.design.engines import EngineName
+from mechtest.design.expressions import caller_context
+from mechtest.design.rows import RowOptions
 from mechtest.errors import OptionError, check_choice, check_flag
 from mechtest.report.result import warn
 from mechtest.resampling import check_alpha, check_resamples, generator, min_p, tail_share
 from mechtest.trial import mmr, overlap
 from mechtest.trial.adaptive import adaptive_components
 from mechtest.trial.arms import check_groups
-from mechtest.trial.estimates import Effects, cell_counts, weighted_effects
+from mechtest.trial.estimates import (
+    Effects,
+    cell_counts,
+    covariate_splits,
+    everyone,
+    members_of,
+    subgroup_table,
+    weighted_effects,
+)
 from mechtest.trial.inputs import TRIAL, Studies, read_studies
-from mechtest.trial.pairing import pair
 from mechtest.trial.results import TrialResult
-from mechtest.trial.sample import Sample
+from mechtest.trial.sample import Sample, pair
 from mechtest.trial.setting import Setting
 from mechtest.trial.signal import Comparison, Features, compare
-from mechtest.trial.subgroups import covariate_splits, everyone, members_of, subgroup_table
 from mechtest.trial.transport import transported_effects
 from mechtest.trial.witness import Witness
 
@@ -122,11 +130,9 @@ def against_trial(
         formula_a,
         formula_y,
         {TRIAL: trial, _OBSERVATIONAL: observational},
+        RowOptions(allocation=allocation, engine=engine, context=caller_context()),
         selection=selection,
-        allocation=allocation,
         groups=groups,
-        engine=engine,
-        context=caller_context(),
     )
     if method.startswith("mmr"):
         mmr.check_rows(len(studies.source))

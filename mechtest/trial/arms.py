@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mechtest.arrays import Floats, Ints
-from mechtest.design import Variable
-from mechtest.design.text import show
+from mechtest.design.checks import show
+from mechtest.design.study import Variable
 from mechtest.errors import DataError
 
 MIN_ARM_ROWS = 5

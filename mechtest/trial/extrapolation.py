@@ -7,13 +7,14 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from mechtest.design import EngineName, caller_context
+from mechtest.design.engines import EngineName
+from mechtest.design.expressions import caller_context
+from mechtest.design.rows import RowOptions
 from mechtest.errors import OptionError, check_choice, check_flag
 from mechtest.report.result import warn
 from mechtest.resampling import check_alpha
-from mechtest.trial.combine import combine
 from mechtest.trial.extrapolation_results import ExtrapolationResult
-from mechtest.trial.group_estimates import from_rows, from_table
+from mechtest.trial.group_estimates import combine, from_rows, from_table
 from mechtest.trial.inputs import TRIAL, read_studies
 from mechtest.trial.setting import Setting
 
@@ -109,11 +110,9 @@ def extrapolate(
             formula_a,
             formula_y,
             {TRIAL: trial, **{f"study {name!r}": frame for name, frame in named.items()}},
+            RowOptions(allocation=allocation, engine=engine, context=caller_context()),
             selection=selection,
-            allocation=allocation,
             groups=groups,
-            engine=engine,
-            context=caller_context(),
         )
         found, notes = from_rows(rows, list(named), flexible, progress)
         setting = Setting.of(rows, formula_a, formula_y, selection, flexible, grouped=True)

@@ -23,8 +23,8 @@ from mechtest.report.document import (
 )
 from mechtest.report.result import Reportable, row_fields
 from mechtest.trial import plots
-from mechtest.trial.combine import GroupEstimates
 from mechtest.trial.estimates import Estimates
+from mechtest.trial.group_estimates import GroupEstimates
 from mechtest.trial.setting import Setting
 from mechtest.trial.summary import interval, percent
 

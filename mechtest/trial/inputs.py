@@ -11,17 +11,12 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Floats, Ints
-from mechtest.design import (
-    Context,
-    EngineName,
-    Frame,
-    Stack,
-    Term,
-    Variable,
-    build_stack,
-    parse_formula,
-)
-from mechtest.design.outliers import check_no_wild_values, plain_columns
+from mechtest.design.checks import check_no_wild_values, plain_columns
+from mechtest.design.formulas import parse_formula
+from mechtest.design.frames import Frame
+from mechtest.design.rows import RowOptions
+from mechtest.design.stack import Stack, build_stack
+from mechtest.design.study import Term, Variable
 from mechtest.errors import DataError, FormulaError, OptionError
 from mechtest.trial.arms import Arms, check_allocation, find_arms
 
@@ -81,25 +76,22 @@ def read_studies(
     formula_a: str,
     formula_y: str,
     frames: Mapping[str, Any],
+    options: RowOptions,
     *,
     selection: str | None,
-    allocation: Any,
     groups: Any,
-    engine: EngineName,
-    context: Context,
 ) -> Studies:
     """Check the trial, which is the first frame, and the others, and code them as one."""
     names = tuple({name: 0 for title, data in frames.items() for name in Frame(data, title).names})
     further = {"selection": selection, "groups": _groups_formula(groups, names)}
+    allocation = options.allocation
     is_column = allocation is not None and not isinstance(allocation, Real)
     stack = build_stack(
         formula_a,
-        _naming_treatment(formula_a, formula_y, names, engine),
+        _naming_treatment(formula_a, formula_y, names, options.engine),
         frames,
-        further={role: text for role, text in further.items() if text is not None},
-        numbers={TRIAL: {"allocation": allocation}} if is_column else None,
-        engine=engine,
-        context=context,
+        {role: text for role, text in further.items() if text is not None},
+        options if is_column else replace(options, allocation=None),
     )
     _check_baseline_only(stack)
     source = np.repeat(np.arange(len(frames)), np.diff(stack.bounds))
@@ -109,7 +101,7 @@ def read_studies(
     n_trial = stack.bounds[1]
     chance = np.full(n_trial, np.clip(arms.codes[:n_trial].mean(), 1e-3, 1 - 1e-3))
     if allocation is not None:
-        chance[:] = stack.numbers[TRIAL]["allocation"] if is_column else allocation
+        chance[:] = stack.allocation if is_column else allocation
         check_allocation(chance, arms)
 
     if groups is not None and not stack.formulas["groups"].factors:

@@ -13,10 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mechtest.arrays import Floats
-from mechtest.glm.moments import row_blocks
-from mechtest.trial.basis import orthonormal_basis
+from mechtest.glm.linalg import row_blocks
 from mechtest.trial.sample import Sample
-from mechtest.trial.working import WorkingFit, fit_working
+from mechtest.trial.working import WorkingFit, fit_working, orthonormal_design
 
 Features = Callable[[slice], Floats]
 """Functions φ of the covariates, a column each, for a run of rows."""
@@ -121,7 +120,7 @@ def _compare_effects(sample: Sample) -> Comparison:
     # Whatever shifts both of the trial's arms alike is noise here, and that includes half of any
     # bias in the predictions. The terms are shrunk: a small trial cannot afford them all.
     terms = sample.outcome_basis.matrix[trial, 1 : sample.outcome_basis.n_free]
-    shifts = orthonormal_basis(
+    shifts = orthonormal_design(
         sample.n_trial, [], [*terms.T, control.mean[trial], treated.mean[trial]]
     )
     shift = fit_working(shifts, residual[trial], centred_arm[trial] ** 2, binary=False)

@@ -10,17 +10,16 @@ import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from mechtest.arrays import Floats
-from mechtest.design import Variable
 from mechtest.design.frames import suggest
+from mechtest.design.study import Variable
 from mechtest.errors import DataError, OptionError
-from mechtest.glm.linalg import power
+from mechtest.glm.linalg import symmetric_power
 from mechtest.report.document import listing
 from mechtest.trial.arms import MIN_ARM_ROWS
-from mechtest.trial.estimates import cell_counts, degrees_of_freedom, ratio
+from mechtest.trial.estimates import cell_counts, degrees_of_freedom, members_of, ratio
 from mechtest.trial.mmr import laplace_kernel
 from mechtest.trial.sample import Sample, covariate_columns
 from mechtest.trial.signal import Features, Signal
-from mechtest.trial.subgroups import members_of
 
 _POINTS = 25
 MOST_DISCRETE = 6
@@ -50,7 +49,7 @@ class Witness:
         gap, errors = ratio(self.signal, features)
         covariance = np.asarray(sum(part.T @ part for part in errors))
         se = np.sqrt(covariance.diagonal())
-        root = power(covariance / np.outer(se, se), 0.5)[0]
+        root = symmetric_power(covariance / np.outer(se, se), 0.5)[0]
         normal = np.random.default_rng(self.seed).standard_normal((_DRAWS, len(se)))
         critical = np.quantile(np.abs(normal @ root).max(axis=1), 1 - alpha)
         # A standard error from few rows is itself uncertain.

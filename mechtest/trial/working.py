@@ -6,14 +6,14 @@ outcome or separated arms, so every fit is penalised and none can fail.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, logit
 
 from mechtest.arrays import Floats, Ints
-from mechtest.glm.moments import row_blocks
-from mechtest.trial.basis import Basis
+from mechtest.glm.linalg import independent_columns, row_blocks
 
 # Prior variances of a flexible coefficient, in units of the dispersion. The columns have unit
 # variance, so one grid suits all data.
@@ -50,7 +50,9 @@ class WorkingFit:
     bread: Floats
 
 
-def fit_working(basis: Basis, response: Floats, weights: Floats, *, binary: bool) -> WorkingFit:
+def fit_working(
+    basis: OrthonormalDesign, response: Floats, weights: Floats, *, binary: bool
+) -> WorkingFit:
     """Fit a logistic or linear model to the rows of positive weight, and predict all rows."""
     rows = np.flatnonzero(weights > 0)
     design, y, kappa = _take(basis.matrix, rows), response[rows], weights[rows]
@@ -181,3 +183,37 @@ def _evidence(information: Floats, moment: Floats, n_free: int) -> tuple[float, 
     inflation = 1 + np.outer(_PRIOR_VARIANCES, eigenvalues.clip(0))
     gain = _PRIOR_VARIANCES * (rotated**2 / inflation).sum(axis=1)
     return float(moment[free] @ solved[:, -1]), gain, np.log(inflation).sum(axis=1)
+
+
+# A flexible term that repeats one of the formula's differs from it by magnified rounding error.
+_REPEAT = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class OrthonormalDesign:
+    """Orthonormal columns: a constant, the rest of the ``n_free`` that are not shrunk, others."""
+
+    matrix: Floats
+    n_free: int
+
+
+def orthonormal_design(
+    n_rows: int, free: Sequence[Floats], shrunk: Sequence[Floats] = ()
+) -> OrthonormalDesign:
+    """A basis, with mean squares of 1, for a constant and the columns that add to earlier ones."""
+    columns = [np.ones(n_rows), *free, *shrunk]
+    means = np.array([0.0, *(column.mean() for column in columns[1:])])
+    runs = list(row_blocks(n_rows, len(columns)))
+
+    def centred(rows: slice) -> Floats:
+        return np.array([column[rows] for column in columns]).T - means
+
+    kept, factor = independent_columns(np.vstack([np.linalg.qr(centred(r), "r") for r in runs]))
+    distinct = np.abs(factor.diagonal()) > _REPEAT * np.linalg.norm(factor, axis=0)
+    kept, factor = kept[distinct], np.asarray(np.linalg.qr(factor[:, distinct], "r"))
+    rotation = np.zeros((len(columns), len(kept)))
+    rotation[kept] = np.linalg.inv(factor) * np.sign(factor.diagonal()) * np.sqrt(n_rows)
+    matrix = np.empty((n_rows, len(kept)))
+    for rows in runs:
+        np.matmul(centred(rows), rotation, out=matrix[rows])
+    return OrthonormalDesign(matrix, int(np.count_nonzero(kept <= len(free))))

@@ -11,8 +11,7 @@ from scipy.spatial.distance import cdist
 from mechtest.conditional.kci import partial_covariance
 from mechtest.conditional.pairs import Rounds, combine_rounds, pair_rows, pearson_rounds
 from mechtest.conditional.products import MAX_GROUPS, indicators, product_sum
-from mechtest.kernels.features import kernel_features
-from mechtest.kernels.smoother import Smoother
+from mechtest.kernels import Smoother, kernel_features
 
 
 def kci_by_features(x, y, z, landmarks, ridge):

@@ -6,12 +6,11 @@ from scipy.interpolate import BSpline
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from mechtest.design import Variable
+from mechtest.design.study import Variable
 from mechtest.glm.families import Family
 from mechtest.glm.fitting import fit_glm
 from mechtest.glm.flexible import flexible_matrix, learn_flexible
-from mechtest.glm.linalg import solve_in_order
-from mechtest.glm.moments import Moments
+from mechtest.glm.linalg import Moments, solve_in_order
 
 LOGIT = Family("Binomial", "Logit", False)
 quick = settings(derandomize=True, max_examples=40, deadline=None)

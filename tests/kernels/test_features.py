@@ -4,8 +4,7 @@ from scipy import stats
 
 from mechtest import DataError
 from mechtest.design.study import Variable
-from mechtest.kernels.features import embed, leading_features
-from mechtest.kernels.smoother import Smoother
+from mechtest.kernels import Smoother, embed, leading_features
 
 
 def test_ranked_coordinates_are_normal_scores_with_ties_shared():

@@ -90,6 +90,6 @@ def test_weights_and_clusters_that_say_nothing():
 def test_the_size_of_the_blocks_of_rows(monkeypatch):
     data, fit = make("survey-clusters")
     whole = fit(data)
-    monkeypatch.setattr("mechtest.glm.moments._BLOCK", 1)
-    monkeypatch.setattr("mechtest.glm.moments._LEAST_ROWS", 37)
+    monkeypatch.setattr("mechtest.glm.linalg._BLOCK", 1)
+    monkeypatch.setattr("mechtest.glm.linalg._LEAST_ROWS", 37)
     assert_same(whole, fit(data))

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mechtest
-from mechtest.design.partitions import quantiles
+from mechtest.design.partitions import transforms
 from mechtest.design.partitions.reads import Parts
 
 READS = Counter()
@@ -103,9 +103,9 @@ NUMBERS = st.one_of(
 def test_quantiles_are_exact_after_three_reads_at_most(pieces, few):
     pieces = [np.array(piece).T for piece in pieces]
     shares = np.linspace(0, 1, 8)
-    learner, total = quantiles.quantiles(shares), None
+    learner, total = transforms.quantiles(shares), None
     with pytest.MonkeyPatch.context() as patch, pytest.raises(StopIteration) as finished:
-        patch.setattr(quantiles, "_FEW", few)
+        patch.setattr(transforms, "_FEW", few)
         for _ in range(4):
             summarise = learner.send(total)
             total = reduce(add, (summarise(*piece) for piece in pieces))

@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from statsmodels.iolib import summary, table
 
-from mechtest.report.document import Fields, Notes, Paragraph, Report, Table
-from mechtest.report.layout import width
+from mechtest.report.document import Fields, Notes, Paragraph, Report, Table, width
 from mechtest.report.summary import Summary
 
 OWN_TAGS = {

@@ -178,3 +178,12 @@ def test_a_common_code_for_missing_values_is_refused_without_quoting_any(planned
 def test_an_earlier_summary_is_not_ignored_for_want_of_a_request(planned, people):
     with pytest.raises(OptionError, match="request="):
         sites.summarize(planned(), people(), site="Leeds", previous="round2.json")
+
+
+def test_a_new_optional_field_leaves_fingerprints_as_they_were(planned):
+    class Later(sites.Plan):
+        stratum: str | None = None
+
+    plan = planned()
+    assert Later(**plan.model_dump()).fingerprint == plan.fingerprint
+    assert Later(**plan.model_dump(), stratum="sex").fingerprint != plan.fingerprint

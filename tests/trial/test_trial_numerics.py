@@ -11,12 +11,11 @@ from scipy.special import expit
 
 import mechtest
 from mechtest import simulate
-from mechtest.glm import moments
+from mechtest.glm import linalg
 from mechtest.trial import mmr
-from mechtest.trial.basis import orthonormal_basis
 from mechtest.trial.signal import compare
 from mechtest.trial.transport import transport
-from mechtest.trial.working import fit_working
+from mechtest.trial.working import fit_working, orthonormal_design
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -25,7 +24,7 @@ def test_working_model_agrees_with_statsmodels(binary):
     x = rng.normal(size=(3, 2000)) * [[1], [1e6], [1]] + [[2000], [0], [0]]
     y = 1.0 * (rng.random(2000) < expit(x[2]))
     weights = rng.random(2000) * (np.arange(2000) % 3 > 0)
-    fit = fit_working(orthonormal_basis(2000, [*x, x[0] + x[2]]), y, weights, binary=binary)
+    fit = fit_working(orthonormal_design(2000, [*x, x[0] + x[2]]), y, weights, binary=binary)
     design, used = sm.add_constant(x.T), weights > 0
     family = sm.families.Binomial() if binary else sm.families.Gaussian()
     reference = sm.GLM(y[used], design[used], family, var_weights=weights[used]).fit()
@@ -38,7 +37,7 @@ def test_working_model_agrees_with_statsmodels(binary):
 def test_flexible_terms_are_used_only_where_there_is_a_curve(binary):
     rng = np.random.default_rng(1)
     x, *idle = rng.normal(size=(20, 3000))
-    basis = orthonormal_basis(3000, [x], [x**2, *idle])
+    basis = orthonormal_design(3000, [x], [x**2, *idle])
     spent = []
     for predictor in (x, x + x**2 - 1):
         truth = expit(predictor) if binary else predictor
@@ -52,7 +51,7 @@ def test_flexible_terms_are_used_only_where_there_is_a_curve(binary):
 def test_separated_and_eventless_fits_stay_finite():
     x = np.linspace(-1, 1, 50)
     for y in (1.0 * (x > 0), np.zeros(50)):
-        fit = fit_working(orthonormal_basis(50, [x], [x**2]), y, np.ones(50), binary=True)
+        fit = fit_working(orthonormal_design(50, [x], [x**2]), y, np.ones(50), binary=True)
         assert ((fit.mean > 0) & (fit.mean < 1)).all()
         assert np.abs(fit.mean - y).mean() < 0.1
 
@@ -159,7 +158,7 @@ def test_runs_of_rows_do_not_change_the_estimates(monkeypatch):
     made = simulate.trial(n_trial=1200, n_observational=1500)
     frames = {"trial": made.trial, "observational": made.observational}
     whole = mechtest.against_trial(made.formula_a, made.formula_y, **frames)
-    monkeypatch.setattr(moments, "_BLOCK", 1)
+    monkeypatch.setattr(linalg, "_BLOCK", 1)
     pieces = mechtest.against_trial(made.formula_a, made.formula_y, **frames)
     np.testing.assert_allclose(pieces.tests["statistic"], whole.tests["statistic"], atol=1e-6)
     np.testing.assert_allclose(pieces.subgroups, whole.subgroups, atol=1e-8)

@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms import TRANSFORMS
 
 from mechtest.arrays import Floats, Ints
+from mechtest.design.build import check_env_is_no_term
+from mechtest.design.checks import check_size
 from mechtest.design.columns import Column
-from mechtest.design.environments import arrange, check_environments
-from mechtest.design.evaluation import Evaluator
-from mechtest.design.factors import Coding
-from mechtest.design.limits import check_size
+from mechtest.design.environments import Environments, arrange, check_environments
+from mechtest.design.expressions import Context, Factor
+from mechtest.design.formulas import Formula, parse_pair
+from mechtest.design.frames import Frame
+from mechtest.design.model_frame import Coding, ModelFrame
 from mechtest.design.partitions.reads import Parts
-from mechtest.design.partitions.request import Request
-from mechtest.design.partitions.tallies import Tally, conform
-from mechtest.design.rows import Table, check_rows_left
-from mechtest.design.weights import take_numbers
-from mechtest.errors import DataError
+from mechtest.design.partitions.tallies import Tally
+from mechtest.design.rows import (
+    RowOptions,
+    Rows,
+    Screened,
+    Table,
+    no_rows_left,
+    read_columns,
+    screen,
+)
+from mechtest.errors import DataError, OptionError
 
 CHANGED = (
     "The Dask DataFrame gave other rows on a later read than on the first. If it is sampled at "
@@ -30,12 +40,69 @@ CHANGED = (
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
-    """Usable rows in the order of their environments, whose pooled positions are ``env``."""
+class Request:
+    """What `fit` was asked for, in a form that can be sent to a worker.
 
-    env: Ints
-    columns: dict[str, Column]
-    numbers: dict[str, Floats]
+    Of the caller's namespace, ``options`` keep only what the formulas name, since they go out
+    with every read. Some of formulaic's transforms cannot be pickled, so any that the caller has
+    ``imported`` are kept by their names.
+    """
+
+    texts: tuple[str, str]
+    names: tuple[str, ...]
+    dot: tuple[str, ...]
+    env: tuple[str, ...]
+    options: RowOptions
+    imported: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def checked(cls, texts: tuple[str, str], example: pd.DataFrame, options: RowOptions) -> Request:
+        """Check formulas and options against the names of the columns alone."""
+        frame, env = Frame(example), options.env
+        envs = tuple(env) if isinstance(env, list | tuple) and 0 < len(env) < 10 else (env,)
+        for role, name in [*(("env", name) for name in envs), *options.by_role.items()]:
+            if not isinstance(name, str):
+                raise OptionError(
+                    f"With a Dask DataFrame, {role} must be the name of a column, not "
+                    f"{type(name).__name__}. Add the values with data.assign(), and pass their "
+                    "name."
+                )
+            frame.option(role, name)
+        request = cls(texts, frame.names, tuple(options.free_columns(frame)), envs, options)
+        check_env_is_no_term(set(envs), request.formulas)
+        for name in request.used:
+            frame.series(name)
+        places = [place for factor in request.factors.values() for place in factor.placeholders]
+        words = {p.text if p.role == "name" else p.function.partition(".")[0] for p in places}
+        own = {word: options.context[word] for word in words if word in options.context}
+        imported = {word: name for word in own for name, f in TRANSFORMS.items() if f is own[word]}
+        own = {word: value for word, value in own.items() if word not in imported}
+        return replace(request, options=replace(options, context=own), imported=imported)
+
+    @property
+    def context(self) -> Context:
+        imported = {word: TRANSFORMS[name] for word, name in self.imported.items()}
+        return {**self.options.context, **imported}
+
+    @property
+    def formulas(self) -> tuple[Formula, Formula]:
+        return parse_pair(*self.texts, self.names, engine=self.options.engine, dot=self.dot)
+
+    @property
+    def factors(self) -> dict[str, Factor]:
+        """The factors of both formulas, responses included, by label."""
+        every = (f for each in self.formulas for f in (each.response, *each.factors.values()))
+        return {factor.label: factor for factor in every if factor}
+
+    @property
+    def used(self) -> list[str]:
+        """The columns that are read, in the order in which missing values are counted."""
+        columns = [name for formula in self.formulas for name in formula.columns]
+        return list(dict.fromkeys([*self.env, *columns, *self.options.by_role.values()]))
+
+    def screen(self, partition: pd.DataFrame) -> Screened:
+        frame = Frame(partition, is_partition=True)
+        return screen(frame, read_columns(frame, self.formulas), self.options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +113,7 @@ class Census:
     ----------
     blanks
         Each column of the formulas, with its pooled kind and levels.
-    rows, sizes, mean_weights
+    counts, sizes, mean_weights
         For each environment: its rows, those with ``freq_weights`` counted, and the mean of its
         sampling weights.
     """
@@ -55,37 +122,45 @@ class Census:
     blanks: Mapping[str, Column]
     env_name: str
     labels: pd.Index
-    rows: Floats
+    counts: Floats
     sizes: Floats
     mean_weights: Floats
     lost: Mapping[str, int]
 
-    def batch(self, partition: pd.DataFrame) -> Batch | None:
-        """A partition's usable rows, if it has any."""
-        cleaned = self.request.clean(partition)
-        if not cleaned.keep.any():
+    def rows(self, partition: pd.DataFrame) -> Rows | None:
+        """A partition's usable rows, if it has any, with the pooled levels and environments."""
+        screened = self.request.screen(partition)
+        if not screened.keep.any():
             return None
-        local = arrange(cleaned.env, [], cleaned.keep)
+        own = screened.arrange(self.blanks)
         pooled = {label: position for position, label in enumerate(self.labels.tolist())}
-        positions = np.array([pooled.get(label, -1) for label in local.labels.tolist()])
+        positions = np.array([pooled.get(label, -1) for label in own.environments.labels.tolist()])
         if positions.min() < 0:
             raise DataError(CHANGED)
-        env, rows = np.repeat(positions, np.diff(local.bounds)), local.rows
-        if (np.diff(positions) < 0).any():
-            order = np.argsort(env, kind="stable")
-            env, rows = env[order], rows[order]
-        columns = {
-            name: conform(column.take(rows), self.blanks[name])
-            for name, column in cleaned.columns.items()
-        }
-        return Batch(env, columns, take_numbers(cleaned.options, rows))
+        values = {name: column.values for name, column in own.table.columns.items()}
+        return self.rows_of(positions[own.environments.codes], values, own.numbers)
 
-    def evaluator(self, batch: Batch, coding: Coding) -> Evaluator:
-        request, n_rows = self.request, len(batch.env)
-        table = Table(batch.columns, np.arange(n_rows), request.names, n_rows, is_whole=False)
-        # Threads share the coding, and an evaluator adds to the one that it is given.
-        own = replace(coding, levels=dict(coding.levels), states=dict(coding.states))
-        return Evaluator(table, engine=request.engine, context=request.context, coding=own)
+    def rows_of(
+        self, env: Ints, values: Mapping[str, np.ndarray], numbers: Mapping[str, Floats]
+    ) -> Rows:
+        """From checked values, and the pooled position of each row's environment."""
+        order = np.argsort(env, kind="stable") if (np.diff(env) < 0).any() else slice(None)
+        columns = {name: replace(c, values=values[name][order]) for name, c in self.blanks.items()}
+        table = replace(Table.of(columns, self.request.names), is_partition=True)
+        bounds = np.searchsorted(env[order], np.arange(len(self.labels) + 1))
+        return Rows(
+            table,
+            Environments(self.env_name, self.labels, table.rows, bounds),
+            {role: each[order] for role, each in numbers.items()},
+            self.request.options.by_role,
+            self.lost,
+            self.mean_weights,
+        )
+
+    def model_frame(self, rows: Rows, coding: Coding) -> ModelFrame:
+        # Threads share the coding, and a model frame adds to the one that it is given.
+        own = Coding(dict(coding.levels), dict(coding.calls))
+        return ModelFrame(rows.table, self.request.formulas[0].engine, self.request.context, own)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,10 +186,7 @@ def take_census(
     order = [f"{cause} {name}" for cause in ("missing", "zero") for name in request.used]
     lost = {cause: causes[cause] for cause in order if cause in causes}
     if found is None:
-        columns = [
-            Column(n, "number", np.array([0.0 if p else np.nan])) for n, p in present.items()
-        ]
-        check_rows_left(np.zeros(1, dtype=bool), lost, columns, "the data")
+        raise no_rows_left([name for name in present if not present[name]], lost, "the data")
     tallies, wrapped, env_tallies, groups = found
 
     # With one row for each environment, the labels are ordered and checked as in memory.
@@ -138,24 +210,24 @@ def take_census(
 
 
 def _count(partition: pd.DataFrame, request: Request) -> tuple[Any, ...]:
-    cleaned = request.clean(partition)
-    every = [*cleaned.env, *cleaned.columns.values(), *cleaned.options.values()]
-    present = {column.name: int(not column.missing().all()) for column in every}
-    if not cleaned.keep.any():
-        return present, cleaned.lost, None
-    local = arrange(cleaned.env, [], cleaned.keep)
-    columns = Table.take(cleaned.columns, local.rows, request.names).columns
-    tallies = {name: Tally.of(c, cleaned.columns[name].levels) for name, c in columns.items()}
+    screened = request.screen(partition)
+    empty = screened.empty
+    present = {name: int(name not in empty) for name in request.used}
+    if not screened.keep.any():
+        return present, screened.lost, None
+    rows = screened.arrange()
+    local, columns = rows.environments, rows.table.columns
+    tallies = {name: Tally.of(c, screened.columns[name].levels) for name, c in columns.items()}
     wrapped = {
         name: tallies[name] if columns[name].is_coded else Tally.of(columns[name].as_category())
         for factor in request.factors.values()
         if (name := factor.wrapped)
     }
-    env = tuple(Tally.of(column.take(local.rows), column.levels) for column in cleaned.env)
+    env = tuple(Tally.of(column.take(local.rows), column.levels) for column in screened.env)
 
-    numbers, ones = take_numbers(cleaned.options, local.rows), np.ones(len(local.rows))
+    numbers, ones = rows.numbers, np.ones(len(local.rows))
     counts = numbers.get("freq_weights", ones)
     summed = (ones, counts, counts * numbers.get("weights", ones))
     sums = np.array([np.add.reduceat(values, local.bounds[:-1]) for values in summed]).T
     groups = _Groups(dict(zip(local.labels.tolist(), sums, strict=True)))
-    return present, cleaned.lost, (tallies, wrapped, env, groups)
+    return present, screened.lost, (tallies, wrapped, env, groups)

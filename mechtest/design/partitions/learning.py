@@ -11,20 +11,18 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Floats, Ints
+from mechtest.design.checks import check_outcome, check_spelling, check_treatment
 from mechtest.design.columns import Column, read_column
-from mechtest.design.evaluation import Evaluator
-from mechtest.design.expressions import Factor, compile_factor
-from mechtest.design.extent import Extent
-from mechtest.design.factors import Basis, Category, Coding, Factors, repeats
+from mechtest.design.engines import Category, MatrixFactor, get_engine
+from mechtest.design.expressions import Factor, parse_factor
+from mechtest.design.model_frame import Coding, ModelFrame
 from mechtest.design.partitions.census import Census
-from mechtest.design.partitions.quantiles import Learner, Summarise
 from mechtest.design.partitions.reads import Parts
 from mechtest.design.partitions.tallies import Tally
 from mechtest.design.partitions.tracing import Need, Trace
-from mechtest.design.partitions.transforms import OfDistinct
-from mechtest.design.responses import check_outcome, check_treatment
-from mechtest.design.rows import Table
-from mechtest.design.text import check_spelling
+from mechtest.design.partitions.transforms import Learner, OfDistinct, Summarise
+from mechtest.design.rows import Table, repeats
+from mechtest.design.study import Descriptives
 from mechtest.errors import FormulaError, MechtestError
 
 _NUMBERS = ("number", "integer", "boolean")
@@ -36,8 +34,8 @@ def learn_coding(
     traces: Mapping[str, Trace],
     tallies: Mapping[str, Tally],
     wrapped: Mapping[str, Tally],
-) -> tuple[Coding, list[Extent | None]]:
-    """The coding, and the extent of each response that is made of numbers."""
+) -> tuple[Coding, list[Descriptives | None]]:
+    """The coding, and the descriptives of each response that is made of numbers."""
     request = census.request
     coding = Coding({name: _category_levels(tally) for name, tally in wrapped.items()})
     responses = [formula.response.label for formula in request.formulas if formula.response]
@@ -51,9 +49,9 @@ def learn_coding(
             or any(census.blanks[name].is_coded for name in factor.columns)
         )
     ]
-    surveyed = _Lessons(parts, census, tallies, coding).run(traces, unknown)
+    surveyed = _PooledCalls(parts, census, tallies, coding).run(traces, unknown)
 
-    extents = []
+    descriptives = []
     for formula, check in zip(request.formulas, (check_treatment, check_outcome), strict=True):
         factor = formula.response
         assert factor is not None
@@ -62,17 +60,17 @@ def learn_coding(
             tally = replace(wrapped[factor.wrapped], kind="category")
         if tally is None:
             raise FormulaError(f"The response {factor.label!r} must be a single column.")
-        evaluator, bare = _on_likeness(tally)
-        check(evaluator.response(replace(formula, response=bare)))
-        coding.levels.setdefault(tally.name, evaluator.coding.levels.get(tally.name, ()))
-        extents.append(tally.extent)
+        model_frame, bare = _on_stand_in(tally)
+        check(model_frame.response(bare))
+        coding.levels.setdefault(tally.name, model_frame.coding.levels.get(tally.name, ()))
+        descriptives.append(tally.descriptives)
     for label, factor in request.factors.items():
         tally = tallies[factor.columns[0]] if factor.code is None else surveyed.get(label)
-        if tally is not None and tally.extent is None:
-            evaluator, bare = _on_likeness(tally)
-            evaluator.factors(bare)
+        if tally is not None and tally.descriptives is None:
+            model_frame, bare = _on_stand_in(tally)
+            model_frame.value(bare)
             coding.levels[tally.name] = tally.levels()
-    return coding, extents
+    return coding, descriptives
 
 
 def _category_levels(tally: Tally) -> tuple[Any, ...]:
@@ -80,15 +78,13 @@ def _category_levels(tally: Tally) -> tuple[Any, ...]:
     return tally.levels()
 
 
-def _on_likeness(tally: Tally) -> tuple[Evaluator, Factor]:
-    """An evaluator that checks and codes a tallied column as it would the real one."""
-    column = tally.likeness()
-    rows = np.arange(len(column.values))
-    table = Table({tally.name: column}, rows, (tally.name,), len(rows))
-    return Evaluator(table, context={}), Factor(tally.name, (tally.name,))
+def _on_stand_in(tally: Tally) -> tuple[ModelFrame, Factor]:
+    """A model frame that checks and codes a tallied column as it would the real one."""
+    table = Table.of({tally.name: tally.stand_in()})
+    return ModelFrame(table, get_engine("formulaic"), {}), Factor(tally.name, (tally.name,))
 
 
-class _Lessons:
+class _PooledCalls:
     """Runs the learners side by side, each as soon as the calls inside its own are known."""
 
     def __init__(
@@ -98,11 +94,11 @@ class _Lessons:
         self.asked: dict[str, tuple[str, Summarise]] = {}
 
     def run(self, traces: Mapping[str, Trace], unknown: Sequence[str]) -> dict[str, Tally]:
-        """Fill in the coding's states, and return the tallies of the ``unknown`` factors."""
+        """Fill in the coding's calls, and return the tallies of the ``unknown`` factors."""
         needs = {source: need for trace in traces.values() for source, need in trace.needs.items()}
         # An inner call is shorter than the one that it is in, and so comes first.
         waiting = {source: needs[source] for source in sorted(needs, key=len)}
-        states = self.coding.states
+        states = self.coding.calls
         surveyed: dict[str, Tally] = {}
         while True:
             for source, need in list(waiting.items()):
@@ -129,7 +125,7 @@ class _Lessons:
                 question = need.learner.send(answer)
             self.asked[source] = need.argument, question
         except StopIteration as finished:
-            self.coding.states[source] = finished.value
+            self.coding.calls[source] = finished.value
         except MechtestError:
             raise
         except (ArithmeticError, TypeError, ValueError) as error:
@@ -140,10 +136,14 @@ class _Lessons:
             values = partial(_distinct, census=self.census, coding=self.coding, argument=argument)
             return _alone(question.learner, self.parts.distinct(values))
         request = self.census.request
-        factor = compile_factor(argument, request.names)
-        if question == Extent.of and factor.code is None and "freq_weights" not in request.options:
+        factor = parse_factor(argument, request.names)
+        if (
+            question == Descriptives.of
+            and factor.code is None
+            and request.options.freq_weights is None
+        ):
             tally = self.tallies[factor.columns[0]]
-            return tally.extent if tally.kind in _NUMBERS else None
+            return tally.descriptives if tally.kind in _NUMBERS else None
         return None
 
 
@@ -160,8 +160,8 @@ def _of_values(partition: pd.DataFrame, summarise: Summarise) -> Any:
     return summarise(partition["value"].to_numpy(), None)
 
 
-def _values(evaluator: Evaluator, argument: str) -> Floats:
-    value = evaluator.factors(compile_factor(argument, evaluator.table.names))
+def _values(model_frame: ModelFrame, argument: str) -> Floats:
+    value = model_frame.value(parse_factor(argument, model_frame.table.names))
     if not isinstance(value, Column) or value.kind not in _NUMBERS:
         raise FormulaError(
             f"With a Dask DataFrame, a transform or statistic of {argument!r} needs it to be one "
@@ -173,11 +173,11 @@ def _values(evaluator: Evaluator, argument: str) -> Floats:
 def _distinct(
     partition: pd.DataFrame, census: Census, coding: Coding, argument: str
 ) -> pd.DataFrame | None:
-    if (batch := census.batch(partition)) is None:
+    if (rows := census.rows(partition)) is None:
         return None
     # Adding 0 turns -0.0, which would be hashed to another worker, into 0.0.
     return pd.DataFrame(
-        {"value": np.unique(_values(census.evaluator(batch, coding), argument)) + 0}
+        {"value": np.unique(_values(census.model_frame(rows, coding), argument)) + 0}
     )
 
 
@@ -188,27 +188,26 @@ def _read(
     asked: Mapping[str, tuple[str, Summarise]],
     labels: Sequence[str],
 ) -> tuple[dict[str, Any], dict[str, Tally | None]] | None:
-    if (batch := census.batch(partition)) is None:
+    if (rows := census.rows(partition)) is None:
         return None
-    evaluator, counts = census.evaluator(batch, coding), batch.numbers.get("freq_weights")
+    model_frame, counts = census.model_frame(rows, coding), rows.numbers.get("freq_weights")
     counts = None if counts is None else repeats(counts, census.sizes.sum())
     sums = {
-        source: summarise(_values(evaluator, argument), counts)
+        source: summarise(_values(model_frame, argument), counts)
         for source, (argument, summarise) in asked.items()
     }
-    own = evaluator.factors
-    survey = _Survey(own.table, own.engine, own.context, own.coding)
+    survey = _Survey(rows.table, model_frame.engine, model_frame.context, model_frame.coding)
     return sums, {label: survey.tally(census.request.factors[label]) for label in labels}
 
 
-class _Survey(Factors):
+class _Survey(ModelFrame):
     """Evaluates an expression without judging its labels, which only the pooled tally can do."""
 
     declared: tuple[Any, ...] = ()
 
     def tally(self, factor: Factor) -> Tally | None:
-        value = self._run(factor)
-        if isinstance(value, Basis):
+        value = self.run(factor)
+        if isinstance(value, MatrixFactor):
             if len(value.columns) != 1:
                 return None
             value = Column(factor.label, "number", next(iter(value.columns.values())))

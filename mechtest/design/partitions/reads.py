@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import uuid
 from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
@@ -11,8 +10,6 @@ from typing import Any, TypeAlias
 import dask
 import pandas as pd
 from dask.dataframe.utils import meta_nonempty
-
-from mechtest.errors import MechtestError
 
 Step: TypeAlias = Callable[[pd.DataFrame], Any]
 
@@ -82,11 +79,7 @@ class _Task:
         return self.token
 
     def __call__(self, partition: pd.DataFrame) -> Any:
-        try:
-            result = self.step(partition) if len(partition) else None
-        except MechtestError as error:
-            message = re.sub(r"\bin ([\d,]+) rows", r"in \1 rows of one partition", str(error))
-            raise type(error)(message) from error.__cause__
+        result = self.step(partition) if len(partition) else None
         if result is None:
             return _box(None) if isinstance(self.meta, pd.Series) else self.meta
         return result

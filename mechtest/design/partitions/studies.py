@@ -11,21 +11,17 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Floats
+from mechtest.design.build import study_of
+from mechtest.design.checks import check_varies_within
 from mechtest.design.effects import slopes
-from mechtest.design.evaluation import Evaluator
-from mechtest.design.extent import Extent
-from mechtest.design.factors import Coding
-from mechtest.design.partitions.census import CHANGED, Batch, Census, take_census
+from mechtest.design.model_frame import Coding, ModelFrame
+from mechtest.design.partitions.census import CHANGED, Census, Request, take_census
 from mechtest.design.partitions.learning import learn_coding
 from mechtest.design.partitions.reads import Parts
-from mechtest.design.partitions.request import check_request
-from mechtest.design.partitions.spreads import check_spreads, spreads_of
+from mechtest.design.partitions.tallies import check_histograms, histograms_of
 from mechtest.design.partitions.tracing import trace
-from mechtest.design.responses import check_varies_within
-from mechtest.design.rows import date_notes
-from mechtest.design.scope import Context
-from mechtest.design.study import Model, Study
-from mechtest.design.weights import total_offset
+from mechtest.design.rows import RowOptions, Rows
+from mechtest.design.study import Descriptives, Model, Study
 from mechtest.errors import DataError
 
 Result = TypeVar("Result")
@@ -39,32 +35,15 @@ class _Recipe:
 
     census: Census
     coding: Coding
-    extents: Sequence[Extent | None]
+    descriptives: Sequence[Descriptives | None]
 
-    def study(self, batch: Batch) -> tuple[Study, Evaluator]:
-        census, numbers = self.census, batch.numbers
-        evaluator, n_envs = census.evaluator(batch, self.coding), len(census.labels)
-        formulas = census.request.formulas
-        offsets = None, total_offset(numbers.get("offset"), numbers.get("exposure"))
-        treatment, outcome = (
-            _with_extent(evaluator.model(formula, offset, n_envs=n_envs), extent)
-            for formula, offset, extent in zip(formulas, offsets, self.extents, strict=True)
+    def study(self, rows: Rows) -> tuple[Study, ModelFrame]:
+        model_frame = self.census.model_frame(rows, self.coding)
+        study = study_of(rows, self.census.request.formulas, model_frame)
+        treatment, outcome = map(
+            _with_descriptives, (study.treatment, study.outcome), self.descriptives
         )
-        weights = numbers.get("weights")
-        study = Study(
-            treatment=treatment,
-            outcome=outcome,
-            env_name=census.env_name,
-            labels=census.labels,
-            bounds=np.searchsorted(batch.env, np.arange(n_envs + 1)),
-            treatment_columns=formulas[0].own_columns,
-            weights=None if weights is None else weights / census.mean_weights[batch.env],
-            freq_weights=numbers.get("freq_weights"),
-            options=census.request.options,
-            lost=census.lost,
-            notes=date_notes(evaluator.table, formulas),
-        )
-        return study, evaluator
+        return replace(study, treatment=treatment, outcome=outcome), model_frame
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,44 +64,38 @@ class Partitions:
         This is one read, and a shuffle of the rows between the workers.
         """
         census = self._recipe.census
-        names = [str(i) for i in range(1 + len(census.blanks) + len(census.request.options))]
+        names = [str(i) for i in range(1 + len(census.blanks) + len(self.outline.options))]
         width = max(len(names), len(self.outline.treatment.terms), len(self.outline.outcome.terms))
-        groups = (np.cumsum(census.rows) - census.rows) * width // _GROUP
+        groups = (np.cumsum(census.counts) - census.counts) * width // _GROUP
         divisions = [*np.flatnonzero(np.diff(groups, prepend=-1)), len(groups)]
         parts = self._parts.regrouped(partial(_flatten, census=census), names, divisions)
         results = self._checked(parts.total(partial(_run_whole, recipe=self._recipe, step=step)))
         return [results[first] for first in sorted(results)]
 
     def _checked(self, counted: tuple[int, Any] | None) -> Any:
-        if counted is None or counted[0] != self._recipe.census.rows.sum():
+        if counted is None or counted[0] != self._recipe.census.counts.sum():
             raise DataError(CHANGED)
         return counted[1]
 
 
-def open_partitions(
-    formula_a: str,
-    formula_y: str,
-    data: Any,
-    env: Any,
-    options: Mapping[str, Any],
-    engine: str,
-    context: Context,
-) -> Partitions:
+def open_partitions(formula_a: str, formula_y: str, data: Any, options: RowOptions) -> Partitions:
     """Check a Dask DataFrame and formulas, and learn what its partitions must agree on.
 
-    ``options`` name the columns of ``weights``, ``freq_weights``, ``offset`` and ``exposure``.
     The data is read twice, and in between as often as its transforms need.
     """
     parts = Parts(data)
-    options = {role: name for role, name in options.items() if name is not None}
-    request = check_request((formula_a, formula_y), parts.example(), env, options, engine, context)
+    request = Request.checked((formula_a, formula_y), parts.example(), options)
     traces = {label: trace(factor, request) for label, factor in request.factors.items()}
     parts = parts.only(request.used)
     census, tallies, wrapped = take_census(parts, request)
     recipe = _Recipe(census, *learn_coding(parts, census, traces, tallies, wrapped))
 
-    extents = {n: t.extent for n, t in tallies.items() if t.extent and len(t.counts) > 2}
-    overview, change, spreads = parts.total(partial(_overview, recipe=recipe, extents=extents))
+    descriptives = {
+        n: t.descriptives for n, t in tallies.items() if t.descriptives and len(t.counts) > 2
+    }
+    overview, change, histograms = parts.total(
+        partial(_overview, recipe=recipe, descriptives=descriptives)
+    )
     study = overview.study
     # An environment's least and greatest response show whether that varies there.
     treatment, outcome = (
@@ -133,15 +106,15 @@ def open_partitions(
     )
     outline = replace(study, treatment=treatment, outcome=outcome, unit_change=change.mean())
     check_varies_within(replace(outline, bounds=2 * np.arange(study.n_envs + 1)))
-    check_spreads(spreads)
+    check_histograms(histograms)
     return Partitions(outline, parts, recipe)
 
 
-def _with_extent(model: Model, extent: Extent | None) -> Model:
+def _with_descriptives(model: Model, descriptives: Descriptives | None) -> Model:
     response = model.response
     if response.levels and not response.numbers:
         return model
-    return replace(model, response=replace(response, pooled=extent))
+    return replace(model, response=replace(response, pooled=descriptives))
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,19 +130,19 @@ class _Overview:
 
 
 def _overview(
-    partition: pd.DataFrame, recipe: _Recipe, extents: Mapping[str, Extent]
+    partition: pd.DataFrame, recipe: _Recipe, descriptives: Mapping[str, Descriptives]
 ) -> tuple[Any, ...] | None:
-    if (batch := recipe.census.batch(partition)) is None:
+    if (rows := recipe.census.rows(partition)) is None:
         return None
-    study, evaluator = recipe.study(batch)
+    study, model_frame = recipe.study(rows)
     present = np.flatnonzero(np.diff(study.bounds))
     low, high = np.full((2, 2, study.n_envs), np.nan)
     for side, model in enumerate((study.treatment, study.outcome)):
         low[side, present] = np.minimum.reduceat(model.response.values, study.bounds[present])
         high[side, present] = np.maximum.reduceat(model.response.values, study.bounds[present])
     formulas = recipe.census.request.formulas
-    change = slopes(evaluator, *formulas, study.treatment.response, study.row_weights)
-    return _Overview(_without_rows(study), low, high), change, spreads_of(study, extents)
+    change = slopes(model_frame, *formulas, study.treatment.response, study.row_weights)
+    return _Overview(_without_rows(study), low, high), change, histograms_of(study, descriptives)
 
 
 def _without_rows(study: Study) -> Study:
@@ -200,27 +173,28 @@ def _without_rows(study: Study) -> Study:
 
 
 def _run(partition: pd.DataFrame, recipe: _Recipe, step: Callable[[Study], Any]) -> Any:
-    batch = recipe.census.batch(partition)
-    return None if batch is None else (len(batch.env), step(recipe.study(batch)[0]))
+    rows = recipe.census.rows(partition)
+    return None if rows is None else (len(rows.table.rows), step(recipe.study(rows)[0]))
 
 
 def _flatten(partition: pd.DataFrame, census: Census) -> pd.DataFrame | None:
-    if (batch := census.batch(partition)) is None:
+    if (rows := census.rows(partition)) is None:
         return None
-    arrays = [batch.env, *(c.values for c in batch.columns.values()), *batch.numbers.values()]
+    columns = (column.values for column in rows.table.columns.values())
+    arrays = [rows.environments.codes, *columns, *rows.numbers.values()]
     return pd.DataFrame({str(i): values for i, values in enumerate(arrays)}, dtype=float)
 
 
-def _run_whole(rows: pd.DataFrame, recipe: _Recipe, step: Callable[[Study], Any]) -> Any:
-    census, rows = recipe.census, rows.sort_index(kind="stable")
-    arrays = (series.to_numpy() for _, series in rows.items())
-    columns = {
-        name: replace(blank, values=next(arrays).astype(np.intp if blank.is_coded else float))
+def _run_whole(flat: pd.DataFrame, recipe: _Recipe, step: Callable[[Study], Any]) -> Any:
+    census, flat = recipe.census, flat.sort_index(kind="stable")
+    arrays = (series.to_numpy() for _, series in flat.items())
+    values = {
+        name: next(arrays).astype(np.intp if blank.is_coded else float)
         for name, blank in census.blanks.items()
     }
-    env = rows.index.to_numpy().astype(np.intp)
-    numbers = dict(zip(census.request.options, arrays, strict=True))
-    study, _ = recipe.study(Batch(env, columns, numbers))
+    env = flat.index.to_numpy().astype(np.intp)
+    numbers = dict(zip(census.request.options.by_role, arrays, strict=True))
+    study, _ = recipe.study(census.rows_of(env, values, numbers))
     first, stop = int(env[0]), int(env[-1]) + 1
     own = replace(study, labels=study.labels[first:stop], bounds=study.bounds[first : stop + 1])
     return len(env), {first: step(own)}

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from mechtest.arrays import Floats
+from mechtest.design.checks import MAX_ENVIRONMENTS, MAX_GAP, check_no_wild_values, plain_columns
 from mechtest.design.columns import Column, Kind
-from mechtest.design.extent import Extent
-from mechtest.design.factors import repeated_rows, with_levels
-from mechtest.design.limits import MAX_ENVIRONMENTS
+from mechtest.design.rows import repeated_rows, repeats
+from mechtest.design.study import Descriptives, Study
 from mechtest.errors import DataError
 
 MAX_LABELS = MAX_ENVIRONMENTS
@@ -28,7 +30,7 @@ _CONTENT = {kind: content for content, kinds in _ALIKE.items() for kind in kinds
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """A column's kind, and the extent of its numbers or the count of each of its labels.
+    """A column's kind, and the descriptives of its numbers or the count of each of its labels.
 
     Attributes
     ----------
@@ -42,7 +44,7 @@ class Tally:
     name: str
     kind: Kind
     counts: Counter[Any]
-    extent: Extent | None = None
+    descriptives: Descriptives | None = None
     order: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
@@ -59,10 +61,10 @@ class Tally:
         if column.is_coded:
             counts = Counter(dict(zip(column.levels, np.bincount(values).tolist(), strict=False)))
             return cls(column.name, column.kind, +counts, order=declared)
-        extent = Extent.of(values)
-        between = values[(values > extent.low) & (values < extent.high)][:1]
-        distinct = Counter([extent.low, extent.high, *between.tolist()])
-        return cls(column.name, column.kind, distinct, extent)
+        descriptives = Descriptives.of(values)
+        between = values[(values > descriptives.low) & (values < descriptives.high)][:1]
+        distinct = Counter([descriptives.low, descriptives.high, *between.tolist()])
+        return cls(column.name, column.kind, distinct, descriptives)
 
     def __add__(self, other: Tally) -> Tally:
         content, theirs = _CONTENT[self.kind], _CONTENT[other.kind]
@@ -73,14 +75,16 @@ class Tally:
             )
         kind = max(self.kind, other.kind, key=_ALIKE[content].index)
         counts = self.counts + other.counts
-        if self.extent is None or other.extent is None:
+        if self.descriptives is None or other.descriptives is None:
             order = max(self.order, other.order, key=len)
             # One partition may hold as integers what another holds as floats.
             if {type(level) for level in (*self.counts, *other.counts)} == {int, float}:
                 counts = Counter({float(level): count for level, count in counts.items()})
                 order = tuple(map(float, order))
             return Tally(self.name, kind, counts, order=order)
-        return Tally(self.name, kind, Counter(list(counts)[:3]), self.extent + other.extent)
+        return Tally(
+            self.name, kind, Counter(list(counts)[:3]), self.descriptives + other.descriptives
+        )
 
     def levels(self) -> tuple[Any, ...]:
         """The labels that occur: in a declared order if one has them all, and otherwise sorted."""
@@ -92,9 +96,9 @@ class Tally:
                 ordered = sorted(self.counts, key=str)
         return tuple(ordered)
 
-    def likeness(self) -> Column:
+    def stand_in(self) -> Column:
         """A column with each label in its true proportion, or with the distinct numbers kept."""
-        if self.extent is not None:
+        if self.descriptives is not None:
             return Column(self.name, self.kind, np.array(list(self.counts)))
         levels = self.levels()
         counts = np.array([self.counts[level] for level in levels], dtype=float)
@@ -102,11 +106,70 @@ class Tally:
 
     def blank(self) -> Column:
         """The column with its pooled kind and levels, and no rows."""
-        levels = () if self.extent else self.levels()
+        levels = () if self.descriptives else self.levels()
         return Column(self.name, self.kind, np.zeros(0), levels)
 
 
-def conform(column: Column, blank: Column) -> Column:
-    """A partition's column with the kind and levels of the whole."""
-    column = with_levels(column, blank.levels) if blank.is_coded else column
-    return replace(blank, values=column.values)
+# Values that fill a bin are then still far enough from the other end of the range to be swamped.
+_BINS = MAX_GAP + 2
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """For each bin of a column's range: its least and greatest values, and the rows at each.
+
+    That is enough to find a code such as 999999.
+    """
+
+    ends: Floats
+    at_ends: Floats
+    rows: Floats
+
+    @classmethod
+    def of(cls, values: Floats, descriptives: Descriptives) -> Histogram:
+        share = (values / 2 - descriptives.low / 2) / (descriptives.high / 2 - descriptives.low / 2)
+        bins = np.clip((share * _BINS).astype(np.intp), 0, _BINS - 1)
+        ends = np.full((2, _BINS), [[np.inf], [-np.inf]])
+        np.minimum.at(ends[0], bins, values)
+        np.maximum.at(ends[1], bins, values)
+        at_ends = [np.bincount(bins[values == end[bins]], minlength=_BINS) for end in ends]
+        return cls(ends, np.array(at_ends), np.bincount(bins, minlength=_BINS).astype(float))
+
+    def __add__(self, other: Histogram) -> Histogram:
+        both = np.array([self.ends, other.ends])
+        ends = np.array([both[:, 0].min(axis=0), both[:, 1].max(axis=0)])
+        at_ends = ((both == ends) * np.array([self.at_ends, other.at_ends])).sum(axis=0)
+        return Histogram(ends, at_ends, self.rows + other.rows)
+
+    def stand_in(self) -> Floats:
+        """Values with the same ends in each bin, and the others evenly spaced between them."""
+        at_low, at_high = self.at_ends[0], self.at_ends[1] * (self.ends[0] < self.ends[1])
+        counts = np.array([at_low, self.rows - at_low - at_high, at_high])
+        counts = repeats(counts, self.rows.sum()).astype(np.intp)
+        parts = []
+        for k in np.flatnonzero(self.rows):
+            (low, high), (first, between, last) = self.ends[:, k], counts[:, k]
+            inner = np.linspace(low, high, between + 2)[1:-1]
+            parts += [np.full(first, low), inner, np.full(last, high)]
+        return np.concatenate(parts)
+
+
+def histograms_of(study: Study, descriptives: Mapping[str, Descriptives]) -> dict[str, Histogram]:
+    """The histogram, in one partition, of each term that is one of these columns."""
+    columns = plain_columns(study.treatment, study.outcome)
+    return {
+        name: Histogram.of(columns[name], descriptives[name])
+        for name in columns
+        if name in descriptives
+    }
+
+
+def check_histograms(histograms: Mapping[str, Histogram]) -> None:
+    """Refuse the wild values that the pooled rows would be refused for."""
+    for name, histogram in histograms.items():
+        values = histogram.stand_in()
+        try:
+            check_no_wild_values({name: values})
+        except DataError as error:
+            scaled = " The count is per million rows." * bool(len(values) != histogram.rows.sum())
+            raise DataError(f"{error}{scaled}") from None

@@ -1,17 +1,16 @@
 """A proof, made without data, that an expression gives the same on partitions as on the whole.
 
-The expression is run on `Rows`, a stand-in for a column that allows only what works row by row.
+The expression is run on `AnyColumn`, a stand-in that allows only what works row by row.
 A trial on real rows would prove nothing: ``x - x.mean()`` is 0 on every piece of a partition
 in which ``x`` is constant.
 """
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
-from types import CodeType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,12 +18,10 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from mechtest.design.engines import get_engine, transforms_of
-from mechtest.design.expressions import Factor, parse_expression
-from mechtest.design.partitions.quantiles import Learner
-from mechtest.design.partitions.request import Request
-from mechtest.design.partitions.transforms import STATISTICS, learner_of
-from mechtest.design.scope import Categorical, Scope
+from mechtest.design.engines import as_stateful, evaluate, transforms_of
+from mechtest.design.expressions import Categorical, Factor, Namespace, Placeholder
+from mechtest.design.partitions.census import Request
+from mechtest.design.partitions.transforms import STATISTICS, Learner, learner_of
 from mechtest.errors import FormulaError, MechtestError
 
 # Every argument of these is one value, or one for each row.
@@ -53,7 +50,7 @@ def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
     raise TypeError("this may look across rows")
 
 
-class Rows(NDArrayOperatorsMixin):
+class AnyColumn(NDArrayOperatorsMixin):
     """A value for each row, or a pooled statistic.
 
     ``is_arithmetic`` says that it is a number if the columns are, and ``is_column`` that it is
@@ -66,14 +63,14 @@ class Rows(NDArrayOperatorsMixin):
     def __init__(self, is_arithmetic: bool = False, is_column: bool = False) -> None:
         self.is_arithmetic, self.is_column = is_arithmetic, is_column
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Rows:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> AnyColumn:
         if method != "__call__" or ufunc.signature:
             _refuse()
         _elementwise(*args, *kwargs.pop("out", ()), **kwargs)
         # A ufunc made from a Python function has one loop, for objects, and may return labels.
-        return Rows(ufunc.ntypes > 1 and all(getattr(a, "is_arithmetic", True) for a in args))
+        return AnyColumn(ufunc.ntypes > 1 and all(getattr(a, "is_arithmetic", True) for a in args))
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Rows:
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> AnyColumn:
         if function in _LOOKUP_FUNCTIONS:
             return _lookup(*args[1:], **kwargs)
         if function not in _FUNCTIONS or (function is np.where and len(args) != 3):
@@ -82,8 +79,8 @@ class Rows(NDArrayOperatorsMixin):
             args = [each for arg in args for each in (arg if np.iterable(arg) else [arg])]
         return _elementwise(*args, **kwargs)
 
-    def __round__(self, digits: int = 0) -> Rows:
-        return Rows()
+    def __round__(self, digits: int = 0) -> AnyColumn:
+        return AnyColumn()
 
     def __getattr__(self, name: str) -> Any:
         if name in STATISTICS:
@@ -94,7 +91,7 @@ class Rows(NDArrayOperatorsMixin):
         if name in _METHODS or name in _LOOKUP_METHODS:
             return _elementwise if name in _METHODS else _lookup
         if name in ("values", "str", "dt"):
-            return Rows() if name == "values" else _Accessor()
+            return AnyColumn() if name == "values" else _Accessor()
         raise AttributeError(name)
 
 
@@ -103,13 +100,13 @@ class _Accessor:
 
     __iter__ = _refuse
 
-    def __getitem__(self, place: Any) -> Rows:
+    def __getitem__(self, place: Any) -> AnyColumn:
         return _lookup(place)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _TEXT_METHODS | _DATE_PARTS:
             raise AttributeError(name)
-        return Rows() if name in _DATE_PARTS else _lookup
+        return AnyColumn() if name in _DATE_PARTS else _lookup
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,40 +114,40 @@ class _Statistic:
     """A method such as ``x.mean``. It can be pooled only where the formula itself calls it."""
 
     name: str
-    of: Rows
+    of: AnyColumn
 
     __call__ = _refuse
 
 
-def _elementwise(*args: Any, **kwargs: Any) -> Rows:
-    if not all(isinstance(a, Rows) or pd.api.types.is_scalar(a) for a in (*args, *kwargs.values())):
+def _elementwise(*args: Any, **kwargs: Any) -> AnyColumn:
+    if not all(
+        isinstance(a, AnyColumn) or pd.api.types.is_scalar(a) for a in (*args, *kwargs.values())
+    ):
         _refuse()
-    return Rows()
+    return AnyColumn()
 
 
-def _lookup(*args: Any, **kwargs: Any) -> Rows:
+def _lookup(*args: Any, **kwargs: Any) -> AnyColumn:
     if _has_rows([args, kwargs]):
         _refuse()
-    return Rows()
+    return AnyColumn()
 
 
-def _apply(function: Any) -> Rows:
+def _apply(function: Any) -> AnyColumn:
     return _lookup(function) if callable(function) else _refuse()
 
 
 def _has_rows(value: Any) -> bool:
     """Whether a value is made from a column, or is a function that has one in reach."""
     inner: Iterable[Any] = ()
-    if isinstance(value, CodeType):  # A lambda in a formula reads columns by way of the scope.
-        return "column" in value.co_names or _has_rows(value.co_consts)
     if isinstance(value, list | tuple | set | dict):
         inner = value.values() if isinstance(value, dict) else value
     elif isinstance(value, partial):
         inner = value.args, value.keywords
     elif hasattr(value, "__code__"):
         cells = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
-        inner = value.__code__, value.__defaults__, [c for c in cells if isinstance(c, Rows)]
-    return isinstance(value, Rows | _Statistic) or any(map(_has_rows, inner))
+        inner = value.__defaults__, [c for c in cells if isinstance(c, AnyColumn)]
+    return isinstance(value, AnyColumn | _Statistic) or any(map(_has_rows, inner))
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,39 +158,29 @@ class Need:
     learner: Learner[Any]
 
 
-@dataclass(frozen=True)
-class _Tracer(Scope):
-    needs: dict[str, Need] = field(default_factory=dict)
-
-    def column(self, name: str) -> Any:
-        return Rows(is_arithmetic=True, is_column=True)
-
-    def call(self, source: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.check_width(source, args, kwargs)
-        node = parse_expression(source).body
-        assert isinstance(node, ast.Call)
-        if isinstance(function, _Statistic) and isinstance(node.func, ast.Attribute):
-            if function.name in ("std", "var") and "ddof" not in kwargs:
-                # The default is 1 for a Series and 0 for an array, and an expression may be either.
-                kwargs["ddof"] = 1 if function.of.is_column else _refuse()
-            return self._pool(source, node.func.value, STATISTICS[function.name], args, kwargs)
-        if learner := learner_of(function):
-            return self._pool(source, node.args[0], learner, args[1:], kwargs)
-        if function is pd.cut:
-            bins = args[1] if len(args) > 1 else kwargs["bins"]
-            return _lookup(*args[1:], **kwargs) if np.iterable(bins) else _refuse()
-        if any(function is each for each in (np.asarray, pd.to_numeric, TRANSFORMS["hashed"])):
-            return _lookup(*args[1:], **kwargs)
-        if any(hasattr(function, f"__{s}_stateful_transform__") for s in ("is", "patsy")):
-            _refuse()
-        return function(*args, **kwargs)
-
-    def _pool(
-        self, source: str, argument: ast.expr, learn: Callable[..., Any], args: Any, kwargs: Any
-    ) -> Rows:
-        _lookup(*args, **kwargs)
-        self.needs[source] = Need(ast.unparse(argument), learn(*args, **kwargs))
-        return Rows(is_arithmetic=True)
+def _traced_call(
+    needs: dict[str, Need], place: Placeholder, function: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Make one call of an expression on stand-ins, and add what it must learn to ``needs``."""
+    if function is operator.call:
+        function, args = args[0], args[1:]
+    if isinstance(function, _Statistic):
+        if function.name in ("std", "var") and "ddof" not in kwargs:
+            # The default is 1 for a Series and 0 for an array, and an expression may be either.
+            kwargs["ddof"] = 1 if function.of.is_column else _refuse()
+        learner: Any = STATISTICS[function.name]
+    elif place.function and (learner := learner_of(function)):
+        _, *args = args  # type: ignore[assignment]
+    elif function is pd.cut:
+        bins = args[1] if len(args) > 1 else kwargs["bins"]
+        return _lookup(*args[1:], **kwargs) if np.iterable(bins) else _refuse()
+    elif any(function is each for each in (np.asarray, pd.to_numeric, TRANSFORMS["hashed"])):
+        return _lookup(*args[1:], **kwargs)
+    else:
+        return _refuse() if as_stateful(function) else function(*args, **kwargs)
+    _lookup(*args, **kwargs)
+    needs[place.text] = Need(place.argument, learner(*args, **kwargs))
+    return AnyColumn(is_arithmetic=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,15 +195,20 @@ def trace(factor: Factor, request: Request) -> Trace:
     """Refuse a factor unless it works row by row once its needs are met."""
     if factor.code is None:
         return Trace({}, is_arithmetic=True)
-    transforms = transforms_of(get_engine(request.engine))
-    tracer = _Tracer({}, request.names, request.context, transforms, {}, ())
+    needs: dict[str, Need] = {}
+    namespace = Namespace(request.context, transforms_of(request.formulas[0].engine), request.names)
     try:
-        result = eval(factor.code, {"__scope__": tracer})
+        names = namespace.bind(
+            factor,
+            column=lambda _: AnyColumn(is_arithmetic=True, is_column=True),
+            call=lambda place, function: partial(_traced_call, needs, place, function),
+        )
+        result = evaluate(factor.code, names, {})
         if isinstance(result, Categorical):
             _lookup([value for name, value in vars(result).items() if name != "data"])
         marked = result.data if isinstance(result, Categorical) else result
         parts = marked.values() if isinstance(marked, dict) else [marked]
-        if not all(isinstance(part, Rows) for part in parts):
+        if not all(isinstance(part, AnyColumn) for part in parts):
             _refuse()
     except MechtestError:
         raise
@@ -226,4 +218,4 @@ def trace(factor: Factor, request: Request) -> Trace:
             "work row by row, and each partition might give it another meaning. Make it a "
             "column first, with data.assign()."
         ) from error
-    return Trace(tracer.needs, isinstance(result, Rows) and result.is_arithmetic)
+    return Trace(needs, isinstance(result, AnyColumn) and result.is_arithmetic)

@@ -14,9 +14,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from mechtest.arrays import Floats
-from mechtest.glm.linalg import apply, power, transpose
-from mechtest.mechanism.interpret.effect import Effect
-from mechtest.mechanism.interpret.leanings import Leanings, own_grams
+from mechtest.glm.linalg import apply, symmetric_power, transpose
+from mechtest.mechanism.interpret.effect import Effect, LinearPropensity, own_grams
 from mechtest.report.document import number
 
 ASSUMPTION = (
@@ -137,7 +136,7 @@ class _CommonEffect:
 
     def __init__(self, outcome_grams: Floats, estimates: Floats, overlap: Floats) -> None:
         shared = overlap.T @ outcome_grams
-        self.covariates = power(shared @ overlap, -1)[0] @ shared
+        self.covariates = symmetric_power(shared @ overlap, -1)[0] @ shared
         self.information = outcome_grams - transpose(shared) @ self.covariates
         self._basis = np.linalg.svd(overlap)[0][:, overlap.shape[1] :]
         self._own = self._basis.T @ self.information @ self._basis
@@ -146,7 +145,7 @@ class _CommonEffect:
         self.gaps = estimates - self.theta
 
     def _inverse(self, information: Floats) -> Floats:
-        return self._basis @ power(information, -1, self._floor)[0] @ self._basis.T
+        return self._basis @ symmetric_power(information, -1, self._floor)[0] @ self._basis.T
 
     def pooled(self, values: Floats) -> Floats:
         """The θ of each column of (environments, terms, columns)."""
@@ -170,11 +169,11 @@ class _Instrument:
         How q_s moves with the same environment's α̂_s.
     """
 
-    def __init__(self, leanings: Leanings, use_rates: bool) -> None:
-        mechanism, spread = leanings.mechanism, leanings.covariance
+    def __init__(self, propensity: LinearPropensity, use_rates: bool) -> None:
+        mechanism, spread = propensity.mechanism, propensity.covariance
         within = mechanism.within
         # One dispersion for all, so that a noisy environment counts as it does in the usual fit.
-        precision = leanings.information * (within.df.sum() / within.squares.sum())
+        precision = propensity.information * (within.df.sum() / within.squares.sum())
         precision[within.df == 0] = 0
         weights = np.linalg.solve(np.eye(len(spread)) + precision @ spread, precision)
         self._floor = 1e-9 * float(np.einsum("sii->", weights))
@@ -184,9 +183,9 @@ class _Instrument:
             level = np.maximum(along @ constant, self._floor * 1e-9)[:, None, None]
             weights = weights - along[:, :, None] * along[:, None, :] / level
         self._weights = weights
-        self._mean_covariance, self.rank = power(weights.sum(axis=0), -1, self._floor)
-        self.leanings = self.centre(mechanism.estimates)
-        shrunken = self.centre(apply(weights, self.leanings) @ spread)
+        self._mean_covariance, self.rank = symmetric_power(weights.sum(axis=0), -1, self._floor)
+        self.deviations = self.centre(mechanism.estimates)
+        shrunken = self.centre(apply(weights, self.deviations) @ spread)
         self.values = apply(weights, shrunken)
         own = np.einsum("si,si->s", self.values, shrunken)
         self.leverage = own / max(own.sum(), 1e-300)
@@ -199,22 +198,22 @@ class _Instrument:
         return np.einsum("si,si->s", self.values, values)
 
 
-def fit_slope(effect: Effect, leanings: Leanings, use_rates: bool) -> Slope:
-    outcome, linear = effect.outcome, leanings.mechanism
+def fit_slope(effect: Effect, propensity: LinearPropensity, use_rates: bool) -> Slope:
+    outcome, linear = effect.outcome, propensity.mechanism
     overlap = outcome.coordinates.project(linear.coordinates.design)
     grams = own_grams(outcome)
     common = _CommonEffect(grams, outcome.estimates, overlap)
     usual = float(effect.contrast @ (common.theta + outcome.origin))
     if not use_rates and len(linear.term_names) == 1:
         return Slope(usual, effect.units, why_unbounded=_NO_COVARIATE)
-    instrument = _Instrument(leanings, use_rates)
+    instrument = _Instrument(propensity, use_rates)
     within = linear.within
     df = int(np.count_nonzero(within.df)) - 2
     if df < 1 or not instrument.rank or instrument.leverage.max() > 1 - 1e-6:
         return Slope(usual, effect.units)
 
     # The instrument and what it explains come from the same rows, and so share some noise.
-    noise = power(leanings.information, -1)[0]
+    noise = symmetric_power(propensity.information, -1)[0]
     own_noise = instrument.gain @ noise
     shared = np.einsum("sii->s", own_noise) / np.maximum(within.df, 1)
     weight = np.einsum("sij,ij->s", grams, overlap @ overlap.T)
@@ -222,9 +221,9 @@ def fit_slope(effect: Effect, leanings: Leanings, use_rates: bool) -> Slope:
     residual = (shared / np.maximum(weight, 1e-300))[:, None] * (common.information @ effect.column)
     moved = instrument.times(instrument.centre(apply(common.covariates, common.gaps)))
     moved -= np.einsum("si,si->s", residual, common.gaps)
-    if leanings.sampling is not None:
-        moved -= np.einsum("sij,sij->s", instrument.gain, common.covariates @ leanings.sampling)
-    strengths = instrument.times(instrument.leanings) - shared * within.squares
+    if propensity.sampling is not None:
+        moved -= np.einsum("sij,sij->s", instrument.gain, common.covariates @ propensity.sampling)
+    strengths = instrument.times(instrument.deviations) - shared * within.squares
     strength = float(strengths.sum())
     if strength <= 0:
         return Slope(usual, effect.units)
@@ -260,5 +259,5 @@ def _treatment_curve(effect: Effect) -> Floats:
     coordinates, within = effect.outcome.coordinates, effect.outcome.within
     others = coordinates.flexible.T @ coordinates.pooled @ effect.covariates.flexible
     weighted = others.T @ within.information
-    refitted = others @ power(weighted @ others, -1)[0] @ (weighted @ within.curve)
+    refitted = others @ symmetric_power(weighted @ others, -1)[0] @ (weighted @ within.curve)
     return within.leakage @ (within.curve - refitted)

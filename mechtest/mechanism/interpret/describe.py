@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from mechtest.errors import OptionError
-from mechtest.mechanism.interpret.calibration import least_pvalue
 from mechtest.mechanism.interpret.shape import LEVEL
 from mechtest.mechanism.setting import ModelNames
 from mechtest.report.document import label, listing, number, stated
+from mechtest.resampling import least_pvalue
 from mechtest.version import __version__
 
 if TYPE_CHECKING:

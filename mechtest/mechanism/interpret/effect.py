@@ -8,8 +8,12 @@ import numpy as np
 
 from mechtest.arrays import Floats
 from mechtest.errors import OptionError
-from mechtest.glm.coordinates import Coordinates, ModelColumns
-from mechtest.mechanism.evidence import Evidence, Mechanism, flat_predictor
+from mechtest.glm.coordinates import Coordinates, ModelColumns, orthonormalise
+from mechtest.glm.families import Family
+from mechtest.glm.linalg import symmetric_power
+from mechtest.glm.passes import CrossProducts
+from mechtest.mechanism.between import fit_between
+from mechtest.mechanism.evidence import Evidence, Mechanism, SampleDesign, flat_predictor
 from mechtest.mechanism.setting import Setting
 
 # The outcome families in which intervals and power have been checked by simulation, and the
@@ -134,3 +138,69 @@ def _covariates(treatment: Coordinates, outcome: Coordinates, setting: Setting) 
         flexible_variables=tuple(columns.flexible_variables[i] for i in flexible),
         flexible=columns.flexible[:, flexible],
     )
+
+
+@dataclass(frozen=True, eq=False)
+class LinearPropensity:
+    """The Gaussian regression of the treatment on the outcome formula's other columns.
+
+    It is linear even for a binary treatment, because a confounder moves the outcome in proportion
+    to how far a row's treatment is from its expected value.
+
+    Attributes
+    ----------
+    information
+        Each environment's precision times its dispersion: G, less what weights and clusters cost.
+    covariance
+        Ω, the spread of the true coefficients.
+    sampling
+        Under sampling weights, the covariance of the outcome's estimates with these.
+    """
+
+    mechanism: Mechanism
+    information: Floats
+    covariance: Floats
+    sampling: Floats | None
+
+
+def linear_propensity(evidence: Evidence, effect: Effect, setting: Setting) -> LinearPropensity:
+    tested, columns = effect.treatment, effect.covariates
+    sampling = evidence.sampling[0] if evidence.sampling else None
+    if tested.family.is_linear and set(tested.term_names) == set(columns.term_names):
+        return LinearPropensity(tested, _information(tested), tested.between.covariance, sampling)
+
+    grams, products = evidence.grams, tested.products
+    assert grams is not None
+    coordinates = orthonormalise(grams, columns)
+    plain = CrossProducts(grams, lacks_curve=products.lacks_curve)
+    linear = SampleDesign(products.sizes, products.design_effect).mechanism(
+        coordinates, Family("Gaussian", "Identity"), plain, first_level=0
+    )
+    overlap = coordinates.project(tested.coordinates.design)
+    information = _information(linear)
+    if "cluster" in setting.options:
+        # The clusters' sums are gone, so they cost this fit what they cost the tested one.
+        unroot, rank = symmetric_power(own_grams(tested), -0.5)
+        share = unroot @ _information(tested) @ unroot
+        typical = np.einsum("sii->s", share) / np.maximum(rank, 1)
+        beyond = np.eye(len(overlap)) - overlap @ overlap.T
+        root = symmetric_power(own_grams(linear), 0.5)[0]
+        information = root @ (overlap @ share @ overlap.T + typical[:, None, None] * beyond) @ root
+    if sampling is not None:
+        # Both fits' errors come from the same sums of covariates times residuals.
+        sampling = sampling @ own_grams(tested) @ overlap.T @ linear.within.inverse
+        sampling /= effect.score_per_unit
+    precision = information / linear.within.dispersion[:, None, None]
+    return LinearPropensity(
+        linear, information, fit_between(linear.estimates, precision).covariance, sampling
+    )
+
+
+def own_grams(mechanism: Mechanism) -> Floats:
+    """G, each environment's cross-products of the formula's own columns."""
+    size = mechanism.products.n_terms
+    return mechanism.products.grams[:, :size, :size]
+
+
+def _information(mechanism: Mechanism) -> Floats:
+    return mechanism.precision * mechanism.within.dispersion[:, None, None]

@@ -16,14 +16,13 @@ from mechtest.mechanism.dependence import Verdict
 from mechtest.mechanism.evidence import Evidence, Mechanism
 from mechtest.mechanism.interpret import influence, shape
 from mechtest.mechanism.interpret.bias import Bias, Slope, fit_slope
-from mechtest.mechanism.interpret.calibration import least_pvalue
-from mechtest.mechanism.interpret.effect import Effect, effect_of
-from mechtest.mechanism.interpret.leanings import leanings_of
+from mechtest.mechanism.interpret.effect import Effect, effect_of, linear_propensity
 from mechtest.mechanism.interpret.pairs import compare_pairs
 from mechtest.mechanism.interpret.power import LEAST_ALPHA, Design
 from mechtest.mechanism.interpret.terms import Points, points_of
 from mechtest.mechanism.setting import Setting
 from mechtest.report.progress import track
+from mechtest.resampling import least_pvalue
 
 Found = TypeVar("Found")
 
@@ -80,7 +79,7 @@ class Findings:
     def bias(self, use_rates: bool, alpha: float) -> Bias:
         def make(evidence: Evidence) -> Slope:
             effect = self._effect(evidence)
-            return fit_slope(effect, leanings_of(evidence, effect, self._setting), use_rates)
+            return fit_slope(effect, linear_propensity(evidence, effect, self._setting), use_rates)
 
         slope = self._keep(("bias", use_rates), "The bias cannot be estimated", make)
         return slope.at(alpha, use_rates)

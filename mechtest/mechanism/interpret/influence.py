@@ -6,11 +6,10 @@ import numpy as np
 
 from mechtest.arrays import Floats, Ints
 from mechtest.errors import DataError
-from mechtest.glm.linalg import power
-from mechtest.glm.moments import row_blocks
+from mechtest.glm.linalg import row_blocks, symmetric_power
 from mechtest.mechanism.dependence import Verdict
 from mechtest.mechanism.evidence import Evidence, Mechanism
-from mechtest.mechanism.interpret.calibration import shared_pvalues
+from mechtest.resampling import shared_pvalues
 
 ALWAYS_REFITTED = 5
 # All refits together may cost this much, in environments times cubed columns: about a second.
@@ -56,7 +55,7 @@ def refit(evidence: Evidence, env: int, n_resamples: int) -> float:
     """The p-value without one environment, or NaN if the models cannot be fitted without it."""
     others = np.arange(len(evidence.outcome.estimates)) != env
     for side in (*evidence.treatments, evidence.outcome):
-        if power(side.precision[others].sum(axis=0), 1)[1] < len(side.term_names):
+        if symmetric_power(side.precision[others].sum(axis=0), 1)[1] < len(side.term_names):
             return np.nan
     try:
         test = evidence.select(others).dependence

@@ -16,15 +16,14 @@ import numpy as np
 
 from mechtest.arrays import Floats, Ints
 from mechtest.errors import OptionError
-from mechtest.glm.linalg import apply, power, transpose
+from mechtest.glm.linalg import apply, symmetric_power, transpose
 from mechtest.mechanism.balance import balanced, expected_sizes
 from mechtest.mechanism.between import PRIOR_ENVIRONMENTS, Between, Scores, fit_between, pool, score
 from mechtest.mechanism.dependence import Dependence, match
 from mechtest.mechanism.evidence import Evidence
-from mechtest.mechanism.interpret.calibration import least_pvalue, shared_pvalues
 from mechtest.mechanism.interpret.effect import Effect
 from mechtest.report.progress import track
-from mechtest.resampling import permutations
+from mechtest.resampling import least_pvalue, permutations, shared_pvalues
 
 N_STUDIES = 1000
 LEAST_ALPHA = 0.001
@@ -38,7 +37,7 @@ _Batch = tuple[Floats, Floats, Floats, Ints]
 
 
 @dataclass(frozen=True, eq=False)
-class _Side:
+class _SimulatedModel:
     """One side of a design: the precisions, the Ω that the test would use, and the true one."""
 
     precision: Floats
@@ -46,7 +45,7 @@ class _Side:
     spread: Floats
 
     @classmethod
-    def of(cls, precision: Floats, fit: Between) -> _Side:
+    def of(cls, precision: Floats, fit: Between) -> _SimulatedModel:
         # The prior overstates a small Ω. A moment step does not, but can be negative in some
         # directions; only cutting those off would overstate it again, so the trace is kept.
         scores = score(fit)
@@ -72,8 +71,8 @@ class _Side:
 class Design:
     """A study without its own confounding. ``shift`` is how one unit of bias moves γ with α."""
 
-    treatment: _Side
-    outcome: _Side
+    treatment: _SimulatedModel
+    outcome: _SimulatedModel
     overlap: Floats
     shift: Floats
 
@@ -88,8 +87,8 @@ class Design:
         slope = np.vdot(centred, outcome.between.pulls) / max(size, 1e-300)
         cleared = fit_between(outcome.estimates - slope * moved, outcome.precision)
         return cls(
-            _Side.of(treatment.precision, treatment.between),
-            _Side.of(outcome.precision, cleared),
+            _SimulatedModel.of(treatment.precision, treatment.between),
+            _SimulatedModel.of(outcome.precision, cleared),
             evidence.overlap,
             shift,
         )
@@ -120,7 +119,7 @@ class Design:
         order = np.argsort(np.einsum("sii->s", self.outcome.precision))
         chosen = order[((np.arange(n_envs) + 0.5) * (self.n_envs / n_envs)).astype(int)]
         sides = [replace(s, precision=s.precision[chosen]) for s in (self.treatment, self.outcome)]
-        if any(power(s.precision.sum(axis=0), 1)[1] < len(s.covariance) for s in sides):
+        if any(symmetric_power(s.precision.sum(axis=0), 1)[1] < len(s.covariance) for s in sides):
             raise OptionError(
                 f"n_envs={n_envs} environments like these could not estimate every term between "
                 "them. Plan for more."
@@ -164,7 +163,9 @@ class Design:
     def _studies(self, alpha: float, progress: bool | None = False) -> Iterator[_Batch]:
         """Batches of true and estimated α, unconfounded γ̂, and random matchings of the two."""
         rng = np.random.default_rng(0)
-        noise_a, noise_y = (power(s.precision, -0.5)[0] for s in (self.treatment, self.outcome))
+        noise_a, noise_y = (
+            symmetric_power(s.precision, -0.5)[0] for s in (self.treatment, self.outcome)
+        )
         shuffles, step = self._batching(alpha)
         for first in track(range(0, N_STUDIES, step), label="Power", progress=progress):
             count = min(step, N_STUDIES - first)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from mechtest.arrays import Floats
-from mechtest.glm.linalg import power
+from mechtest.glm.linalg import symmetric_power
 from mechtest.mechanism.evidence import Mechanism
 from mechtest.mechanism.within import regress
 
@@ -59,10 +59,12 @@ def check_curves(
     own_information, total = own[..., :-1], own.sum(axis=0)
     information, score = total[:, :-1], total[:, -1]
     floor = 1e-7 * float(np.abs(information).max())
-    disagreement = own[..., -1] - own_information @ (power(information, -1, floor)[0] @ score)
+    disagreement = own[..., -1] - own_information @ (
+        symmetric_power(information, -1, floor)[0] @ score
+    )
 
     def test(variables: tuple[str, ...], basis: Floats) -> Curve:
-        unroot, rank = power(basis.T @ information @ basis, -0.5, floor)
+        unroot, rank = symmetric_power(basis.T @ information @ basis, -0.5, floor)
         white = basis @ unroot
         # Where the noise differs from row to row the score varies more than the model says, and
         # so do the environments' own scores about the others' fit. The larger variance is used.
@@ -80,5 +82,10 @@ def check_curves(
             return found + curves
         found.append(curves[0])
         basis = blocks[curves[0].variables]
-        taken = basis @ power(basis.T @ information @ basis, -1, floor)[0] @ basis.T @ information
+        taken = (
+            basis
+            @ symmetric_power(basis.T @ information @ basis, -1, floor)[0]
+            @ basis.T
+            @ information
+        )
         blocks = {name: b - taken @ b for name, b in blocks.items() if name != curves[0].variables}

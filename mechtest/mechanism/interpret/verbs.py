@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Floats
-from mechtest.design.limits import check_size
+from mechtest.design.checks import check_size
 from mechtest.errors import OptionError, check_flag
 from mechtest.mechanism.interpret.bias import Bias
 from mechtest.mechanism.interpret.findings import Findings

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import mechtest
-from mechtest.mechanism.interpret.calibration import shared_pvalues
-from mechtest.resampling import min_p
+from mechtest.resampling import min_p, shared_pvalues
 from mechtest.simulate import cohort
 
 

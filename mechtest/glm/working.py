@@ -15,22 +15,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mechtest.arrays import Floats
-from mechtest.design.study import Model, Study, Variable
+from mechtest.design.study import Study, Variable
 from mechtest.glm import flexible as flex
 from mechtest.glm.coordinates import ModelColumns
 from mechtest.glm.families import Family
-from mechtest.glm.moments import Moments, row_blocks
+from mechtest.glm.linalg import Moments, row_blocks
 
 # Runs a step on every part of the rows, and adds up, item by item, the tuples that it returns.
 # Rows in memory are one part; each partition of a Dask frame is another.
-Total: TypeAlias = Callable[[Callable[[Study], tuple[Any, ...]]], tuple[Any, ...]]
+SumOverRows: TypeAlias = Callable[[Callable[[Study], tuple[Any, ...]]], tuple[Any, ...]]
 
 # Flexible terms are cut back so that the environments' cross-products fit in this many numbers.
 MAX_PRODUCTS = 6e7
-
-
-def models_of(study: Study) -> tuple[Model, Model]:
-    return study.treatment, study.outcome
 
 
 def _distinct(keys: Iterable[Sequence[Any]]) -> tuple[list[tuple[int, int]], list[list[int]]]:
@@ -49,7 +45,7 @@ class Layout:
     """Which columns of a study make up the table of terms and responses. It holds no row."""
 
     def __init__(self, study: Study, families: Sequence[Family], flexible: bool) -> None:
-        models = models_of(study)
+        models = study.models
         self.families = tuple(families)
         self._terms, self.terms_of = _distinct(
             [(term.name, id(term.values)) for term in model.terms] for model in models
@@ -65,7 +61,7 @@ class Layout:
             self.width += count
 
     def table(self, study: Study, rows: slice) -> Floats:
-        models = models_of(study)
+        models = study.models
         columns = [models[model].terms[index].values[rows] for model, index in self._terms]
         for model, family in zip(models, self.families, strict=True):
             responses = family.responses(model.response, rows)
@@ -75,11 +71,11 @@ class Layout:
         return np.array(columns, dtype=float)
 
     def variables(self, study: Study) -> list[Variable]:
-        return [models_of(study)[model].variables[index] for model, index in self._variables]
+        return [study.models[model].variables[index] for model, index in self._variables]
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class WorkingColumns:
     """The recipe for the working columns. ``unwhiten`` undoes ``whiten``."""
 
     layout: Layout
@@ -88,6 +84,24 @@ class Basis:
     unwhiten: Floats
     flexible: flex.Flexible
     omitted: int = 0  # flexible columns that were over the budget
+
+    @classmethod
+    def of(
+        cls, layout: Layout, table: Moments, flexible: flex.Flexible, *, from_sums: bool = False
+    ) -> WorkingColumns:
+        """From the moments of the layout's table.
+
+        Below rounding an eigenvalue says nothing. Rows are whitened all the same, and their rank
+        is judged later. With ``from_sums`` there are no rows to judge, so it is dropped here.
+        """
+        values, vectors = np.linalg.eigh(table.correlation)
+        root, varies = np.sqrt(np.maximum(values, 1e-14)), table.scatter.diagonal() > 0
+        if from_sums:
+            vectors = vectors * (values > 1e-13 * values[-1]) * varies[:, None]
+        whiten = (vectors / root).T / table.scale
+        # Without ``varies`` a column of zeros would look like a term.
+        unwhiten = (table.scale * varies)[:, None] * vectors * root
+        return cls(layout, table.mean, whiten, unwhiten, flexible)
 
     @property
     def width(self) -> int:
@@ -103,18 +117,16 @@ class Basis:
 
     def model_columns(self, study: Study, side: int) -> ModelColumns:
         """The treatment model (side 0) or the outcome model (1) in these columns."""
-        model, layout = models_of(study)[side], self.layout
+        model, layout = study.models[side], self.layout
         table = np.zeros((self.width, layout.width))
         table[0], table[1 : 1 + layout.width] = self.mean, self.unwhiten.T
         names, own = [v.name for v in layout.variables(study)], set(layout.variables_of[side])
         candidates: dict[int, frozenset[str]] = {0: frozenset()} if own else {}
         start = 1 + layout.width
-        for block in self.flexible.blocks:
-            stop = start + self.flexible.width_of(block)
+        for block, span in zip(self.flexible.blocks, self.flexible.spans, strict=True):
             if own.issuperset(block.variables):
                 made_of = frozenset(names[i] for i in block.variables)
-                candidates |= dict.fromkeys(range(start, stop), made_of)
-            start = stop
+                candidates |= dict.fromkeys(range(start + span.start, start + span.stop), made_of)
         return ModelColumns(
             name=model.response.name,
             term_names=tuple(model.term_names),
@@ -126,46 +138,47 @@ class Basis:
         )
 
 
-def learn_basis(total: Total, study: Study, layout: Layout) -> Basis:
+def learn_columns(
+    total: SumOverRows, study: Study, layout: Layout, agreed: flex.Flexible | None = None
+) -> WorkingColumns:
     """Read the rows once, twice with flexible terms, and a third time if those must be ranked.
 
-    Only the names in ``study`` are used, so it may have no rows.
+    Only the names in ``study`` are used, so it may have no rows. ``agreed`` are flexible terms
+    that were fixed beforehand.
     """
     moments, values, sizes = total(partial(_moments, layout=layout))
-    eigenvalues, vectors = np.linalg.eigh(moments.correlation)
-    # Below rounding an eigenvalue says nothing. Rank is judged later, on the whitened rows.
-    root = np.sqrt(np.maximum(eigenvalues, 1e-14))
-    whiten, unwhiten = (vectors / root).T / moments.scale, moments.scale[:, None] * vectors * root
-    unwhiten[moments.scatter.diagonal() == 0] = 0  # or a column of zeros would look like a term
-    basis = Basis(layout, moments.mean, whiten, unwhiten, flex.Flexible())
+    working = WorkingColumns.of(layout, moments, agreed or flex.Flexible())
     variables = layout.variables(study)
-    if not variables:
-        return basis
+    if agreed or not variables:
+        return working
     (tallies,) = total(partial(_histograms, layout=layout, moments=values))
-    every = flex.every_block(variables, values, tallies)
-    wanted = replace(every, blocks=tuple(b for b in every.blocks if _is_wanted(b, study, layout)))
+    wanted = flex.Flexible.of(
+        flex.learn_scales(variables, values, tallies),
+        lines=[i for i in range(len(variables)) if _lacks_line(i, study, layout)],
+        terms=flex.every_term(*layout.variables_of),
+    )
     spare_rows = np.maximum(sizes - max(map(len, layout.terms_of)), 0).sum()
     room = (MAX_PRODUCTS / len(sizes)) ** 0.5 - layout.width
     budget = int(min(flex.MAX_COLUMNS, spare_rows / 2, room))
-    if wanted.width <= budget:
-        return replace(basis, flexible=wanted)
-    residuals = _residual_map(layout, moments)
-    scores = total(partial(_scores, basis=replace(basis, flexible=wanted), residuals=residuals))
+
+    def scores() -> tuple[Floats, ...]:
+        every, residuals = replace(working, flexible=wanted), _residual_map(layout, moments)
+        return total(partial(_scores, working=every, residuals=residuals))
+
     treatment = frozenset(i for i, v in enumerate(variables) if v.name in study.treatment_columns)
     chosen = wanted.within_budget(budget, scores, treatment)
-    return replace(basis, flexible=chosen, omitted=wanted.width - chosen.width)
+    return replace(working, flexible=chosen, omitted=wanted.width - chosen.width)
 
 
-def _is_wanted(block: flex.Block, study: Study, layout: Layout) -> bool:
-    """Whether a model has the block's variables, and does not plainly have the block already."""
-    for model, own in zip(models_of(study), layout.variables_of, strict=True):
-        if not set(own).issuperset(block.variables):
-            continue
-        if block.kind != "line":
-            return True
-        variable = layout.variables(study)[block.variables[0]]
+def _lacks_line(position: int, study: Study, layout: Layout) -> bool:
+    """Whether a model has a variable, and does not plainly have it as a term."""
+    variable = layout.variables(study)[position]
+    for model, own in zip(study.models, layout.variables_of, strict=True):
         alone = [term.name for term in model.terms if term.variables == {variable.name}]
-        if len(alone) < len(variable.levels) - 1 or not (variable.levels or variable.name in alone):
+        is_term = len(alone) >= len(variable.levels) - 1 and (
+            variable.levels or variable.name in alone
+        )
+        if position in own and not is_term:
             return True
     return False
 
@@ -196,11 +209,11 @@ def _histograms(study: Study, layout: Layout, moments: Moments) -> tuple[Floats]
     return (flex.histograms(layout.variables(study), moments, study.freq_weights),)
 
 
-def _scores(study: Study, basis: Basis, residuals: Floats) -> tuple[Any, ...]:
-    variables = basis.layout.variables(study)
+def _scores(study: Study, working: WorkingColumns, residuals: Floats) -> tuple[Any, ...]:
+    variables = working.layout.variables(study)
     totals: list[Any] = [0.0] * len(residuals)
-    for rows in row_blocks(study.bounds[-1], 4 * basis.layout.width):
-        left = residuals @ (basis.layout.table(study, rows) - basis.mean[:, None])
+    for rows in row_blocks(study.bounds[-1], 4 * working.layout.width):
+        left = residuals @ (working.layout.table(study, rows) - working.mean[:, None])
         for i, residual in enumerate(left):
-            totals[i] += basis.flexible.scores(variables, residual, rows, _counts(study, rows))
+            totals[i] += working.flexible.scores(variables, residual, rows, _counts(study, rows))
     return tuple(totals)

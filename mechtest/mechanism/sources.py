@@ -1,0 +1,174 @@
+"""The sources of cross-products that can read rows: a study in memory, and Dask partitions."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mechtest.arrays import Floats, Ints
+from mechtest.design.checks import check_no_wild_values, plain_columns
+from mechtest.design.study import Study
+from mechtest.errors import OptionError
+from mechtest.glm.coordinates import Coordinates
+from mechtest.glm.environments import Coefficients, fit_environments
+from mechtest.glm.families import Family
+from mechtest.glm.flexible import Flexible
+from mechtest.glm.passes import CrossProducts, Predictor, plain_products, weighted_products
+from mechtest.glm.working import Layout, WorkingColumns, learn_columns
+from mechtest.mechanism.adaptive import FirstPass, Passes, Source
+from mechtest.mechanism.clusters import Clusters
+from mechtest.mechanism.evidence import Evidence, Mechanism, SampleDesign
+from mechtest.mechanism.results import PlainFits
+from mechtest.mechanism.sampling import allow_for_sampling
+from mechtest.mechanism.setting import dropped_notes, response_totals
+from mechtest.options import Options
+from mechtest.report.document import listing
+
+if TYPE_CHECKING:
+    from mechtest.design.partitions import Partitions
+
+# Passes stop once the log odds, or log means, move less than this (root mean square). The next
+# move would be about its square.
+SETTLED = 0.1
+
+
+class RowSource(Source):
+    """Every pass is a sum over the rows. ``agreed`` are flexible terms fixed beforehand."""
+
+    def __init__(self, study: Study, options: Options, agreed: Flexible | None = None) -> None:
+        self.study, self.options, self.agreed = study, options, agreed
+        self.families = options.families(study)
+
+    @abstractmethod
+    def total(self, step: Callable[[Study], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """Run a step on every part of the rows, and add up its results item by item."""
+
+    def first_pass(self) -> FirstPass:
+        layout = Layout(self.study, self.families, self.options.flexible)
+        working = learn_columns(self.total, self.study, layout, self.agreed)
+        step = partial(_first_sums, working=working)
+        products, sizes, squared_weights, offsets, totals = self.total(step)
+        design = SampleDesign(sizes, squared_weights / sizes, Clusters.of(self.study))
+        return FirstPass(working, products, design, offsets / sizes.sum(), totals)
+
+    def weighted_pass(
+        self, working: WorkingColumns, predictors: Sequence[Predictor]
+    ) -> Sequence[CrossProducts]:
+        return self.total(partial(weighted_products, working=working, predictors=predictors))
+
+    def is_settled(self, move: float, mechanism: Mechanism) -> bool:
+        return move < SETTLED
+
+    def evidence(self, passes: Passes) -> Evidence:
+        if self.study.weights is None:
+            return super().evidence(passes)
+        mechanisms, sampling = allow_for_sampling(
+            self.total, passes.first.working, passes.mechanisms, passes.predictors
+        )
+        return Evidence.of(mechanisms, passes.first.products.grams, sampling)
+
+    def notes(self, passes: Passes) -> list[str]:
+        working = passes.first.working
+        notes = [*self.study.notes, *dropped_notes([side.coordinates for side in passes.sides])]
+        if not self.options.flexible:
+            notes.append(
+                "There are no flexible terms (flexible=False), so a curve that a formula misses "
+                "can pass for confounding."
+            )
+        elif working.omitted:
+            notes.append(
+                f"There was room for {working.flexible.width:,} of the "
+                f"{working.flexible.width + working.omitted:,} flexible terms that guard against a "
+                "missed curve: those of the treatment first, then those that improve the fit most."
+            )
+        shares = [
+            f"{side.products.intraclass:.2f} for {side.products.name}"
+            for side in passes.sides
+            if side.products.intraclass is not None
+        ]
+        if shares:
+            notes.append(f"The correlation of residuals within a cluster is {listing(shares)}.")
+        return notes
+
+
+def _first_sums(study: Study, working: WorkingColumns) -> tuple[Any, ...]:
+    squared_weights = study.sizes if study.weights is None else study.total(study.weights**2)
+    offsets = [0.0 if m.offset is None else study.total(m.offset).sum() for m in study.models]
+    totals: tuple[Floats, ...] = response_totals(study, working.layout.families)
+    return plain_products(study, working), study.sizes, squared_weights, np.array(offsets), totals
+
+
+class MemorySource(RowSource):
+    """A study with all its rows, which are one part."""
+
+    def total(self, step: Callable[[Study], tuple[Any, ...]]) -> tuple[Any, ...]:
+        return step(self.study)
+
+    def first_pass(self) -> FirstPass:
+        check_no_wild_values(plain_columns(*self.study.models))
+        return super().first_pass()
+
+    def plain_fits(self, passes: Passes) -> tuple[PlainFits, ...]:
+        return self.fits_at([side.coordinates for side in passes.sides])
+
+    def fits_at(self, coordinates: Sequence[Coordinates]) -> tuple[PlainFits, ...]:
+        """Each model's own fit in every environment, on the terms that its coordinates kept."""
+        study, progress = self.study, self.options.progress
+        return tuple(
+            PlainFits(
+                partial(fit_environments, study, model, family, each.kept, progress),
+                can_separate=not family.is_linear,
+            )
+            for model, family, each in zip(study.models, self.families, coordinates, strict=True)
+        )
+
+
+class PartitionSource(RowSource):
+    """A Dask DataFrame, whose rows stay on the workers."""
+
+    def __init__(self, partitions: Partitions, options: Options) -> None:
+        super().__init__(partitions.outline, options)
+        self.partitions = partitions
+
+    def total(self, step: Callable[[Study], tuple[Any, ...]]) -> tuple[Any, ...]:
+        return self.partitions.total(step)
+
+    def plain_fits(self, passes: Passes) -> tuple[PlainFits, ...]:
+        # They are not marked as able to separate, or every summary would make them to find out.
+        return tuple(
+            PlainFits(_LaterFits(self.partitions, side, each.family, each.coordinates.kept))
+            for side, each in enumerate(passes.sides)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _LaterFits:
+    """Makes one model's fits when they are asked for. A pickled copy lets go of the frame."""
+
+    partitions: Partitions | None
+    side: int
+    family: Family
+    terms: Ints
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"partitions": None}
+
+    def __call__(self) -> Coefficients:
+        if self.partitions is None:
+            name = "params_y" if self.side else "params_a"
+            raise OptionError(
+                f"{name}, its standard errors and tidy() need the Dask DataFrame, which a pickled "
+                "or copied result does not keep. Call tidy() before saving the result."
+            )
+        step = partial(_fit, side=self.side, family=self.family, terms=self.terms)
+        groups = map(astuple, self.partitions.by_environment(step))
+        return Coefficients(*map(np.concatenate, zip(*groups, strict=True)))
+
+
+def _fit(study: Study, side: int, family: Family, terms: Ints) -> Coefficients:
+    return fit_environments(study, study.models[side], family, terms, progress=False)
