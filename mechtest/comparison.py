@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self, get_args
@@ -182,6 +182,9 @@ def compare(
     *,
     family_a: FamilyLike = None,
     family_y: FamilyLike = None,
+    env_covariates: Any = None,
+    trend: bool | None = None,
+    shared: str | Sequence[str] | None = None,
     weights: Any = None,
     freq_weights: Any = None,
     cluster: Any = None,
@@ -205,7 +208,7 @@ def compare(
         As in `mechtest.fit`.
     family_a, family_y
         For the tests that fit a GLM; the Pearson and kernel tests of independence have none.
-    weights, freq_weights, cluster, offset, exposure
+    env_covariates, trend, shared, weights, freq_weights, cluster, offset, exposure
         As in `mechtest.fit`. A test that cannot honour one is listed as not applying.
     n_resamples : int, optional
         For every test that resamples. By default each takes its own number.
@@ -223,7 +226,16 @@ def compare(
     >>> table = mechtest.compare("A ~ X1", "Y ~ A + X1", study.data, "env").tidy()
     """
     rows = RowOptions(
-        env, weights, freq_weights, cluster, offset, exposure, engine, caller_context()
+        env,
+        weights,
+        freq_weights,
+        cluster,
+        offset,
+        exposure,
+        engine,
+        caller_context(),
+        env_covariates,
+        shared,
     )
     options = Options(
         rows,
@@ -233,6 +245,7 @@ def compare(
         alpha=alpha,
         rng=rng,
         progress=progress,
+        trend=trend,
     )
     study = build_study(formula_a, formula_y, data, options.rows)
     options.families(study)  # A bad family is the caller's error, not why one test does not apply.

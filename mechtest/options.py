@@ -31,9 +31,12 @@ class Options:
     alpha: float = 0.05
     rng: Seed = 0
     progress: bool | None = None
+    trend: bool | None = None
 
     def __post_init__(self) -> None:
         check_flag("flexible", self.flexible)
+        if self.trend is not None:
+            object.__setattr__(self, "trend", check_flag("trend", self.trend))
         check_resamples(self.n_resamples, 1)
         object.__setattr__(self, "alpha", check_alpha(self.alpha))
         object.__setattr__(self, "rng", generator(self.rng))

@@ -122,6 +122,19 @@ class PermutedProducts:
             products = (rows @ shuffled).reshape(*shape, -1)
             yield products[..., max(first - row * width, 0) : last - row * width]
 
+    def totals(self, left: Floats, right: Floats) -> Floats:
+        """For the same draws, the sum over matched rows of their inner product."""
+        grid = np.zeros((len(self._left), len(self._right)))
+        step = max(1, _BATCH // (max(grid.shape) * left.shape[1]))
+        for start in range(0, len(left), step):
+            places = slice(start, start + step)
+            first, second = (
+                np.take(table, orders[:, places], axis=0).reshape(len(orders), -1)
+                for table, orders in ((left, self._left), (right, self._right))
+            )
+            grid += first @ second.T
+        return grid.ravel()[0 if self.exhaustive else 1 :][: self.n_draws]
+
 
 # A draw that equals the observed value in exact arithmetic may fall just short of it here.
 _TIE = 1e-9
@@ -138,7 +151,9 @@ def tail_share(observed: float | Floats, draws: Floats) -> Floats:
     return np.asarray((1 + at_least) / (1 + draws.shape[-1]))
 
 
-def min_p(observed: Floats, draws: Floats, *, exhaustive: bool = False) -> float:
+def min_p(
+    observed: Floats, draws: Floats, *, exhaustive: bool = False, handicaps: Ints | int = 1
+) -> float:
     """One p-value for several statistics, from null draws that they share.
 
     Every value, the observed ones included, becomes the share of its statistic's values that
@@ -151,14 +166,18 @@ def min_p(observed: Floats, draws: Floats, *, exhaustive: bool = False) -> float
         Of shapes (statistics,) and (statistics, draws).
     exhaustive
         The draws list every arrangement, the observed one too, so it is not counted again.
+    handicaps
+        Each statistic's share is first multiplied by its own, which gives it less of the level.
     """
     values = np.column_stack([observed, draws])
-    rank = int(np.count_nonzero(values >= _tied(observed)[:, None], axis=1).min())
-    if rank == values.shape[1]:
+    count = values.shape[1]
+    least = (np.count_nonzero(values >= _tied(observed)[:, None], axis=1) * handicaps).min()
+    ranks = np.broadcast_to(least // handicaps, len(values))
+    if ranks.max() >= count:
         return 1.0
     # A value ranks that high exactly if it beats the next one down, so nothing need be sorted.
-    next_down = np.partition(values, -rank - 1, axis=1)[:, -rank - 1]
-    extreme = _tied(values[:, int(exhaustive) :]) > next_down[:, None]
+    next_down = [np.partition(row, -k - 1)[-k - 1] for row, k in zip(values, ranks, strict=True)]
+    extreme = _tied(values[:, int(exhaustive) :]) > np.array(next_down)[:, None]
     return float(np.mean(extreme.any(axis=0)))
 
 
@@ -167,12 +186,13 @@ def least_pvalue(n_envs: int) -> float:
     return 1 / math.factorial(min(n_envs, 20))
 
 
-def shared_pvalues(observed: Floats, draws: Floats) -> Floats:
+def shared_pvalues(observed: Floats, draws: Floats, handicaps: Ints | int = 1) -> Floats:
     """`min_p` of each column of ``observed``, (statistics, studies), against the same draws."""
     ordered, count = np.sort(draws, axis=1), draws.shape[1]
 
     def least_tail(values: Floats) -> Floats:
-        return count - np.max(list(map(np.searchsorted, ordered, values)), axis=0)
+        tails = count - np.array(list(map(np.searchsorted, ordered, values)))
+        return np.asarray((tails.T * handicaps).min(axis=1))
 
     as_extreme = np.searchsorted(np.sort(least_tail(draws)), least_tail(observed), "right")
     return (1 + as_extreme) / (1 + count)

@@ -13,7 +13,9 @@ from mechtest.design.formulas import Formula, parse_formula, parse_pair
 from mechtest.design.frames import Frame
 from mechtest.design.model_frame import ModelFrame
 from mechtest.design.rows import RowOptions, Rows, Table, read_columns, screen
+from mechtest.design.shared import with_shared
 from mechtest.design.study import Study
+from mechtest.design.traits import Ranges, with_table, with_traits
 from mechtest.errors import FormulaError
 
 
@@ -37,13 +39,20 @@ def build_outcome_study(formula_y: str, data: Any, options: RowOptions) -> Study
 
 
 def _read_study(formulas: Sequence[Formula], frame: Frame, options: RowOptions) -> Study:
-    screened = screen(frame, read_columns(frame, formulas), options)
+    traits = options.trait_formula(frame.names)
+    screened = screen(frame, read_columns(frame, [*formulas, *filter(None, [traits])]), options)
     if screened.env[0].name != "env" or frame.column_of(options.env):
         check_env_is_no_term({column.name for column in screened.env}, formulas)
     rows = screened.arrange()
     check_environments(rows.environments, rows.table.counts)
     model_frame = ModelFrame(rows.table, formulas[0].engine, options.context)
-    return completed(study_of(rows, formulas, model_frame), formulas, model_frame)
+    study = completed(study_of(rows, formulas, model_frame), formulas, model_frame)
+    study = with_shared(study, options, frame.names)
+    if traits is None:
+        return with_table(study, options.env_covariates)
+    columns = rows.table.columns
+    ranges = Ranges.of([columns[name].values for name in traits.columns], study.bounds)
+    return with_traits(study, traits, columns, ranges, options.context)
 
 
 def study_of(rows: Rows, formulas: Sequence[Formula], model_frame: ModelFrame) -> Study:
@@ -66,6 +75,7 @@ def study_of(rows: Rows, formulas: Sequence[Formula], model_frame: ModelFrame) -
         weights=rows.scaled_weights(),
         freq_weights=rows.numbers.get("freq_weights"),
         cluster=environments.cluster,
+        crossing=environments.crossing,
         options=rows.options,
         lost=rows.lost,
         notes=date_notes(rows.table, formulas),
@@ -81,7 +91,11 @@ def completed(study: Study, formulas: Sequence[Formula], model_frame: ModelFrame
     # A test of the outcome alone takes rows as its units, so there the clusters must stay.
     if len(formulas) == 1:
         return study
-    if study.cluster is not None and study.cluster[-1] + 1 == study.n_envs:
+    if (
+        study.cluster is not None
+        and study.crossing is None
+        and study.cluster[-1] + 1 == study.n_envs
+    ):
         note = "Each environment is one cluster, which the test allows for without cluster=."
         options = {role: name for role, name in study.options.items() if role != "cluster"}
         study = replace(study, cluster=None, options=options, notes=(*study.notes, note))

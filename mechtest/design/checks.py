@@ -120,6 +120,7 @@ def check_text(column: Column, *, is_response: bool = False) -> None:
 # In ranges of the other values. Past this gap, one row can make the default test reject.
 MAX_GAP = 200
 _LEAST_VARYING = 0.05  # below this share, the rest are a spike, as at a dose of zero
+_WIDE_SPAN = 10_000
 _GLANCE = 256
 
 
@@ -157,7 +158,10 @@ def _wild(values: Floats) -> Bools:
     for last in ordered[:-1][ordered[1:] > MAX_GAP * ordered[:-1]]:
         rest = values[distance <= last]
         varying = np.mean(rest != np.median(rest))
-        if varying >= _LEAST_VARYING and distance[distance > last].min() > MAX_GAP * np.ptp(rest):
+        # A viral load spans orders of magnitude, and so may the gap before its largest value.
+        span = rest.max() / np.median(rest[rest > 0]) if rest.min() >= 0 < rest.max() else 0
+        widest = (span if span > _WIDE_SPAN else MAX_GAP) * np.ptp(rest)
+        if varying >= _LEAST_VARYING and distance[distance > last].min() > widest:
             return distance > last
     return none
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Bools, Floats, Ints
-from mechtest.design.checks import check_missing_marks, check_size, check_spelling, show
+from mechtest.design.checks import check_missing_marks, check_size, check_spelling
 from mechtest.design.columns import Column, read_labels
 from mechtest.design.frames import Frame
 from mechtest.errors import DataError, OptionError
@@ -25,6 +25,7 @@ class Environments:
     rows: Ints
     bounds: Ints
     cluster: Ints | None = None
+    crossing: Ints | None = None
 
     @classmethod
     def single(cls, rows: Ints) -> Environments:
@@ -70,16 +71,8 @@ def arrange(env: Sequence[Column], cluster: Sequence[Column], keep: Bools) -> En
 
     starts = (np.diff(members[order]) != 0) | (np.diff(codes[order]) != 0)
     numbers = np.concatenate([[0], np.cumsum(starts)])
-    if numbers[-1] + 1 > n_clusters:
-        firsts = order[np.concatenate([[True], starts])]
-        firsts = firsts[members[firsts] == np.argmax(np.bincount(members[firsts]))]
-        raise DataError(
-            f"The cluster {_labels(cluster_parts, firsts[:1]).tolist()[0]!r} has rows in the "
-            f"environments {show(labels[codes[firsts]].tolist())}. A cluster must lie within "
-            "one. If ids start again in each environment, name both columns, as in "
-            f"cluster={[column.name for column in (*env, *cluster)]}."
-        )
-    return Environments(name, labels, rows[order], bounds, numbers)
+    crossing = members[order][np.append(True, starts)] if numbers[-1] + 1 > n_clusters else None
+    return Environments(name, labels, rows[order], bounds, numbers, crossing)
 
 
 def check_environments(environments: Environments, freq_weights: Floats | None) -> None:

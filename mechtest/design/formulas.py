@@ -9,11 +9,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+import pandas as pd
+
 from mechtest.design.checks import MAX_TERMS, check_terms
 from mechtest.design.engines import QUOTED, Engine, Labels, get_engine, mask, parse_side
 from mechtest.design.expressions import Factor, parse_factor
 from mechtest.design.frames import suggest
-from mechtest.errors import FormulaError, UnknownColumnError
+from mechtest.errors import FormulaError, OptionError, UnknownColumnError
 
 _DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
 
@@ -71,6 +73,15 @@ def parse_formula(
             f"A formula must be a string such as 'Y ~ A + X', not {type(text).__name__}."
         )
     return _parse(text, names, get_engine(engine), has_response, tuple(dot) if "." in text else ())
+
+
+def parse_terms(option: str, given: object, names: tuple[str, ...], engine: str) -> Formula:
+    """An option that names terms: as a right-hand side, or as a list of terms or columns."""
+    parts = list(given) if isinstance(given, list | tuple | pd.Index) else [given]
+    if not parts or not all(isinstance(part, str) and part.strip() for part in parts):
+        raise OptionError(f"{option} must name terms, as in 'x + z' or ['x', 'z']; got {given!r}.")
+    quoted = (f"`{part}`" if part in names and not part.isidentifier() else part for part in parts)
+    return parse_formula(" + ".join(quoted), names, engine=engine, has_response=False)
 
 
 def parse_pair(

@@ -17,7 +17,7 @@ from mechtest.design.columns import Column, read_column
 from mechtest.design.engines import EngineName
 from mechtest.design.environments import Environments, arrange, read_groups
 from mechtest.design.expressions import Context
-from mechtest.design.formulas import Formula
+from mechtest.design.formulas import Formula, parse_terms
 from mechtest.design.frames import Frame
 from mechtest.errors import DataError, FormulaError
 
@@ -41,6 +41,8 @@ class RowOptions:
         A column's name, or a number for each row. The last two belong to the outcome's model.
     engine, context
         The library that reads the formulas, and where their functions and constants are looked up.
+    env_covariates, shared
+        Terms, as a right-hand side or a list. The first may be a table by environment instead.
     offset_a, exposure_a, allocation
         Numbers too: the treatment model's offset and exposure, and a trial's chance of treatment.
     left_out
@@ -55,6 +57,8 @@ class RowOptions:
     exposure: Any = None
     engine: EngineName = "formulaic"
     context: Context = field(default_factory=dict)
+    env_covariates: Any = None
+    shared: Any = None
     offset_a: Any = None
     exposure_a: Any = None
     allocation: Any = None
@@ -70,7 +74,15 @@ class RowOptions:
         given = self.env, *self.by_role.values()
         parts = [p for o in given for p in (o[:10] if isinstance(o, list | tuple) else [o])]
         taken = {frame.column_of(part) for part in parts}
+        if traits := self.trait_formula(frame.names):
+            taken |= set(traits.columns)
         return [name for name in frame.columns if name not in taken]
+
+    def trait_formula(self, names: tuple[str, ...]) -> Formula | None:
+        """The right-hand side in ``env_covariates``, if that names columns of the rows."""
+        if not isinstance(self.env_covariates, str | list | tuple):
+            return None
+        return parse_terms("env_covariates", self.env_covariates, names, self.engine)
 
 
 @dataclass(frozen=True, eq=False)

@@ -127,11 +127,18 @@ class Study:
         Sampling weights, scaled to a mean of 1 (over counted rows) within each environment.
     freq_weights
         How many identical rows each row stands for.
-    cluster
-        Cluster numbers, which start at 0 and rise by at most 1 from row to row.
+    cluster, crossing
+        Cluster numbers, which start at 0 and rise by at most 1 from row to row. A cluster has
+        another number in each environment; if any has several, ``crossing`` has the same entry
+        at each of them.
+    traits
+        (environments, columns): what ``env_covariates`` says of each environment.
+    shared
+        The names of the terms whose coefficients are common to all environments.
     options
         The column named for each of ``weights``, ``freq_weights``, ``cluster``, ``offset`` and
-        ``exposure`` that was given; "array" for an array.
+        ``exposure`` that was given; "array" for an array. Also what ``env_covariates`` and
+        ``shared`` named.
     lost
         The number of rows left out for each cause, such as "missing age". A row counts once.
     """
@@ -146,6 +153,9 @@ class Study:
     weights: Floats | None = None
     freq_weights: Floats | None = None
     cluster: Ints | None = None
+    crossing: Ints | None = None
+    traits: Floats | None = None
+    shared: frozenset[str] = frozenset()
     options: Mapping[str, str] = field(default_factory=dict)
     lost: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()

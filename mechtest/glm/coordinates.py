@@ -28,7 +28,8 @@ class ModelColumns:
     """A model's columns, each as its coefficients on the working columns; the first of those is 1.
 
     ``flexible`` are candidates, which may overlap the terms and each other. ``responses`` has one
-    column, or one for each level of a treatment with three or more.
+    column, or one for each level of a treatment with three or more. ``shared`` names the terms
+    whose coefficients are common to all environments.
     """
 
     name: str
@@ -38,6 +39,7 @@ class ModelColumns:
     flexible_variables: tuple[frozenset[str], ...]
     flexible: Floats
     responses: Floats
+    shared: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +49,12 @@ class Coordinates:
     Attributes
     ----------
     design, flexible
-        The maps to F and to N.
-    kept, dropped
-        The positions of the terms that F spans, and why each other term was dropped.
+        The maps to F and to N. N begins with what the shared terms add to F.
+    kept, shared, dropped
+        The positions of the terms that F spans and of the shared ones, and why each other term
+        was dropped.
+    shared_overlap
+        What was taken from those first columns of N to make them orthogonal to F, on F.
     to_terms
         Turns coefficients on F into coefficients on the kept terms.
     pooled
@@ -63,6 +68,13 @@ class Coordinates:
     dropped: dict[str, str]
     to_terms: Floats
     pooled: Floats
+    shared: Ints
+    shared_overlap: Floats
+
+    @property
+    def fitted(self) -> Ints:
+        """The positions of all the terms that were not dropped."""
+        return np.union1d(self.kept, self.shared)
 
     @property
     def term_names(self) -> list[str]:
@@ -86,20 +98,37 @@ def orthonormalise(grams: Floats, columns: ModelColumns) -> Coordinates:
         raise FormulaError(f"The formula for {columns.name} has no term that is not zero.")
     dropped = dict.fromkeys(np.delete(np.arange(rows.shape[1]), kept).tolist(), REDUNDANT)
     between = kept[_between_only(grams, np.linalg.solve(factor.T, columns.terms[:, kept].T).T)]
-    if len(between):
-        dropped |= dict.fromkeys(between.tolist(), BETWEEN_ONLY)
-        kept = np.setdiff1d(kept, between)
-        factor = triangle(rows[:, kept])
+    dropped |= dict.fromkeys(between.tolist(), BETWEEN_ONLY)
+    fitted = np.setdiff1d(kept, between)
+    is_shared = np.array([columns.term_names[i] in columns.shared for i in fitted], dtype=bool)
+    if is_shared.all():
+        raise FormulaError(
+            f"Every term in the model of {columns.name} is shared, so none is left to vary "
+            "between environments. Keep its intercept."
+        )
+    kept, shared = fitted[~is_shared], fitted[is_shared]
+    order, size = np.append(kept, shared), len(kept)
+    if len(between) or len(shared):
+        factor = triangle(rows[:, order])
     to_terms = np.linalg.inv(factor)
-    design = columns.terms[:, kept] @ to_terms
+    basis = columns.terms[:, order] @ to_terms
 
     # A variable that never varies within an environment has no curve to learn there.
     gone = frozenset().union(*(columns.term_variables[i] for i in between))
-    gone = gone.difference(*(columns.term_variables[i] for i in kept))
+    gone = gone.difference(*(columns.term_variables[i] for i in fitted))
     usable = [gone.isdisjoint(made_of) for made_of in columns.flexible_variables]
-    flexible = _beyond(design, columns.flexible[:, np.flatnonzero(usable)], pooled)
-    reasons = {columns.term_names[i]: reason for i, reason in sorted(dropped.items())}
-    return Coordinates(columns, design, flexible, kept, reasons, to_terms, pooled)
+    flexible = _beyond(basis, columns.flexible[:, np.flatnonzero(usable)], pooled)
+    return Coordinates(
+        columns,
+        design=basis[:, :size],
+        flexible=np.hstack([basis[:, size:], flexible]),
+        kept=kept,
+        dropped={columns.term_names[i]: reason for i, reason in sorted(dropped.items())},
+        to_terms=to_terms[:size, :size],
+        pooled=pooled,
+        shared=shared,
+        shared_overlap=factor[:size, size:] @ to_terms[size:, size:],
+    )
 
 
 def _between_only(grams: Floats, design: Floats) -> Ints:

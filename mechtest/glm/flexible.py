@@ -1,4 +1,4 @@
-"""Flexible terms: a cubic spline of each number, and the products of pairs of variables.
+"""Flexible terms: a spline of each number and skewed number's logarithm, and products of pairs.
 
 They let a model absorb a curve that its formula misses. Everything that is learnt from the data
 here is a sum over rows, so partitions of a table give the same terms as the whole.
@@ -14,17 +14,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mechtest.arrays import Floats
+from mechtest.arrays import Floats, Ints
 from mechtest.design.study import Variable
 from mechtest.glm.linalg import Moments, row_blocks
+from mechtest.glm.splines import BINS, Logarithm, Lows, bin_of, fill_curve, quartiles
 
 MAX_COLUMNS = 200
 MAX_LEVELS = 100  # a category with more has no product that would fit beside the rest
-
-# Quartiles are read from a histogram of z / (1 + |z|). The odd width keeps round values of z,
-# which rounding could push either way, off the edges of the bins.
-_BINS = 2049
-_BINS_PER_UNIT = 1023.9173
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +29,13 @@ class Scale:
 
     For a category, ``center`` and ``spread`` have an entry for each level's indicator.
     ``knots`` is None for a variable that cannot be curved: a category, or a two-valued number.
+    A skewed number has a ``logarithm`` too.
     """
 
     center: Floats
     spread: Floats
     knots: tuple[float, ...] | None = None
+    logarithm: Logarithm | None = None
 
     @property
     def width(self) -> int:
@@ -56,7 +54,7 @@ class Scale:
 class Block:
     """Columns that are kept or left out together; ``variables`` are positions in the list."""
 
-    kind: Literal["line", "curve", "product"]
+    kind: Literal["line", "curve", "logarithm", "product"]
     variables: tuple[int, ...]
 
 
@@ -86,12 +84,16 @@ class Flexible:
                 blocks.append(Block("product", term))
             elif scales[term[0]].knots is not None:
                 blocks.append(Block("curve", term))
+            if len(term) == 1 and scales[term[0]].logarithm:
+                blocks.append(Block("logarithm", term))
         return cls(tuple(scales), tuple(blocks))
 
     def width_of(self, block: Block) -> int:
         first, last = self.scales[block.variables[0]], self.scales[block.variables[-1]]
         if block.kind == "curve":
             return 2 + len(first.knots or ())
+        if block.kind == "logarithm" and first.logarithm:
+            return 3 + len(first.logarithm.knots)
         return first.width * (last.width if block.kind == "product" else 1)
 
     @cached_property
@@ -105,7 +107,7 @@ class Flexible:
         return self.spans[-1].stop if self.blocks else 0
 
     def names(self, standard: Sequence[Sequence[str]]) -> Iterator[str]:
-        """The columns' names, from those of each variable's standardised columns."""
+        """For a plan, which has no logarithms: the columns' names, from the standardised ones'."""
         for block in self.blocks:
             each = [standard[position] for position in block.variables]
             if block.kind == "curve":
@@ -122,15 +124,15 @@ class Flexible:
             for i in {i for block in self.blocks for i in block.variables}
         }
         for block, span in zip(self.blocks, self.spans, strict=True):
-            first, last, part = (
-                standard[block.variables[0]],
-                standard[block.variables[-1]],
-                out[span],
-            )
+            first, last = standard[block.variables[0]], standard[block.variables[-1]]
+            scale, part = self.scales[block.variables[0]], out[span]
             if block.kind == "product":
                 np.multiply(first[:, None], last, out=part.reshape(len(first), len(last), -1))
             elif block.kind == "curve":
-                _fill_curve(part, first[0], self.scales[block.variables[0]].knots or ())
+                fill_curve(part, first[0], scale.knots or ())
+            elif block.kind == "logarithm" and scale.logarithm:
+                part[0] = scale.logarithm(variables[block.variables[0]].values[rows])
+                fill_curve(part[1:], part[0], scale.logarithm.knots)
             else:
                 part[:] = first
 
@@ -173,7 +175,7 @@ class Flexible:
         def priority(block: Block) -> tuple[bool, bool, float]:
             first, last = spans[block.variables[0]], spans[block.variables[-1]]
             score = squared[first, last].mean()
-            if block.kind == "curve":
+            if block.kind in ("curve", "logarithm"):
                 score = (score + squared[-1, first].mean()) / 2
             return block.kind != "line", favoured.isdisjoint(block.variables), -score
 
@@ -193,19 +195,6 @@ def every_term(*models: Iterable[Any]) -> list[tuple[Any, ...]]:
     return [*sorted(singles), *sorted(pairs)]
 
 
-def _fill_curve(out: Floats, z: Floats, knots: tuple[float, ...]) -> None:
-    """With 1 and z, these columns span the cubic splines with the given knots."""
-    np.multiply(z, z, out=out[0])
-    np.multiply(out[0], z, out=out[1])
-    if knots:
-        # Each truncated cube faces away from the long tail, where all would look like z³.
-        clip = np.minimum if knots[len(knots) // 2] <= 0 else np.maximum
-        beyond = z - np.array(knots)[:, None]
-        clip(beyond, 0.0, out=beyond)
-        np.multiply(beyond, beyond, out=out[2:])
-        out[2:] *= beyond
-
-
 def value_moments(variables: Sequence[Variable], counts: Floats | None) -> Moments:
     """The first thing to learn: the variables' means and spreads."""
     total = Moments.empty(len(variables))
@@ -215,21 +204,40 @@ def value_moments(variables: Sequence[Variable], counts: Floats | None) -> Momen
     return total
 
 
+def value_lows(variables: Sequence[Variable]) -> Lows:
+    """And how low they go. A category has no logarithm, as if it were negative."""
+    least = [-1.0 if v.levels else v.values.min() for v in variables]
+    positive = [
+        v.values.min(where=v.values > 0, initial=np.inf) if low == 0 else low
+        for v, low in zip(variables, least, strict=True)
+    ]
+    return Lows(np.array(least), np.array(positive))
+
+
+def logarithms(moments: Moments, lows: Lows) -> dict[int, Logarithm]:
+    """The logarithm of each variable that is never negative, by its position."""
+    return {
+        int(i): Logarithm(0.0 if lows.least[i] else float(lows.positive[i]), float(moments.mean[i]))
+        for i in np.flatnonzero((lows.least >= 0) & (moments.mean > 0))
+    }
+
+
+def histogram(values: Floats, to_bins: Callable[[Floats], Ints], counts: Floats | None) -> Floats:
+    tally = np.zeros(BINS)
+    for rows in row_blocks(len(values), 8):
+        tally += np.bincount(to_bins(values[rows]), None if counts is None else counts[rows], BINS)
+    return tally
+
+
 def histograms(variables: Sequence[Variable], moments: Moments, counts: Floats | None) -> Floats:
     """The second: for each variable, the rows in each level or in each of a fixed set of bins."""
-    tallies = np.zeros((len(variables), _BINS))
-    for tally, variable, mean, scale in zip(
-        tallies, variables, moments.mean, moments.scale, strict=True
-    ):
-        for rows in row_blocks(len(variable.values), 8):
-            place = variable.values[rows]
-            if not variable.levels:
-                place = place - mean
-                place /= np.abs(place) + scale
-                place *= _BINS_PER_UNIT
-                place += _BINS / 2
-            tally += np.bincount(place.astype(int), None if counts is None else counts[rows], _BINS)
-    return tallies
+
+    def own(variable: Variable, mean: float, scale: float) -> Floats:
+        if variable.levels:
+            return histogram(variable.values, lambda codes: codes.astype(int), counts)
+        return histogram(variable.values, lambda values: bin_of(values - mean, scale), counts)
+
+    return np.array(list(map(own, variables, moments.mean, moments.scale)))
 
 
 def learn_scales(variables: Sequence[Variable], moments: Moments, tallies: Floats) -> list[Scale]:
@@ -242,24 +250,8 @@ def learn_scales(variables: Sequence[Variable], moments: Moments, tallies: Float
             share = tally[: len(variable.levels)] / moments.count
             scales.append(Scale(share, np.sqrt(np.maximum(share * (1 - share), 1e-12))))
         else:
-            scales.append(Scale(np.array([mean]), np.array([scale]), _quartiles(tally)))
+            scales.append(Scale(np.array([mean]), np.array([scale]), quartiles(tally)))
     return scales
-
-
-def _quartiles(tally: Floats) -> tuple[float, ...] | None:
-    """The distinct quartiles strictly inside the range, in standard units."""
-    occupied = np.flatnonzero(tally)
-    if len(occupied) <= 2:
-        return None
-    running = np.cumsum(tally)
-    targets = running[-1] * np.array([0.25, 0.5, 0.75])
-    # The mean of the lower and upper quartile bins is the same if the variable changes sign.
-    bins = (
-        np.searchsorted(running, targets, "left") + np.searchsorted(running, targets, "right")
-    ) / 2
-    inside = sorted({place for place in bins.tolist() if occupied[0] < place < occupied[-1]})
-    squashed = [(place + 0.5 - _BINS / 2) / _BINS_PER_UNIT for place in inside]
-    return tuple(value / (1 - abs(value)) for value in squashed)
 
 
 def can_flex(variable: Variable) -> bool:

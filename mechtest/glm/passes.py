@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from mechtest.arrays import Bools, Floats, Ints
 from mechtest.design.study import Study
 from mechtest.glm.families import Family
+from mechtest.glm.index import BANDS, VarianceFunction
 from mechtest.glm.linalg import row_blocks
+from mechtest.glm.splines import bin_of
 from mechtest.glm.working import WorkingColumns
 
 Segments: TypeAlias = list[tuple[int, slice]]
@@ -44,7 +46,8 @@ class Predictor:
 
     Each step is limited row by row, so the predictor is not a linear function of the columns.
     It is replayed from ``start`` and ``targets``, one (environments, working columns) array of
-    coefficients for each step, so that nothing need be stored for a row between passes.
+    coefficients for each step, so that nothing need be stored for a row between passes. A linear
+    model takes no steps, but may have a ``variance`` function.
     """
 
     side: int
@@ -52,23 +55,37 @@ class Predictor:
     family: Family
     start: float
     targets: tuple[Floats, ...] = ()
+    variance: VarianceFunction | None = None
 
     def stepped(self, target: Floats) -> Predictor:
         return replace(self, targets=(*self.targets, target))
 
-    def working(
+    def _values(
         self, study: Study, rows: slice, columns: Floats, parts: Segments
-    ) -> tuple[Floats, Floats]:
-        """The IRLS working weight and response of a block of rows."""
+    ) -> tuple[Any, ...]:
+        """A block's response, its predictor with the offset, and that offset."""
         model = study.models[self.side]
         offset = 0.0 if model.offset is None else model.offset[rows]
         predictor = np.full(columns.shape[1], self.start) + offset
         if self.targets:
             for target in linear_predictors(self.targets, columns, parts):
                 predictor = self.family.step_towards(predictor, target + offset)
-        response = self.family.responses(model.response, rows)[self.level]
+        return self.family.responses(model.response, rows)[self.level], predictor, offset
+
+    def residuals(self, study: Study, rows: slice, columns: Floats, parts: Segments) -> Floats:
+        """The response less its mean, in a block of rows."""
+        response, predictor, _ = self._values(study, rows, columns, parts)
+        return np.asarray(response - self.family.mean(predictor))
+
+    def working(
+        self, study: Study, rows: slice, columns: Floats, parts: Segments
+    ) -> tuple[Floats, Floats]:
+        """The IRLS working weight and response of a block of rows."""
+        response, predictor, offset = self._values(study, rows, columns, parts)
         weights, scores = self.family.working(predictor, response)
         response = predictor - offset + scores / weights
+        if self.variance is not None:
+            weights *= self.variance.weights(columns)
         # Under a log link a risk near 1 has unbounded weight, and would outvote every other row.
         return np.minimum(weights, 100) if self.family.is_binomial else weights, response
 
@@ -153,3 +170,37 @@ def weighted_products(
             np.multiply(response, root, out=weighted[-1])
             tally.add(weighted, rows, parts)
     return tuple(tally.total() for tally in tallies)
+
+
+def residual_moments(
+    study: Study, working: WorkingColumns, treatments: Sequence[Predictor], outcome: Predictor
+) -> tuple[Floats, ...]:
+    """Each environment's Σw·v·[working columns]: v is a treatment's residual, w the outcome's."""
+    moments = np.zeros((len(treatments), study.n_envs, working.width))
+    row_weights = study.row_weights
+    for rows, columns, parts in working_blocks(study, working):
+        weighted = np.array([each.residuals(study, rows, columns, parts) for each in treatments])
+        weighted *= outcome.working(study, rows, columns, parts)[0]
+        if row_weights is not None:
+            weighted *= row_weights[rows]
+        for env, own in parts:
+            moments[:, env] += weighted[:, own] @ columns[:, own].T
+    return tuple(moments)
+
+
+def residual_sizes(study: Study, working: WorkingColumns, residuals: Floats) -> tuple[Floats]:
+    """Sums of 1, |e| and e² in each environment and band of the index.
+
+    ``residuals`` are each environment's coefficients of e on the working columns.
+    """
+    assert working.index is not None
+    bands, sums = working.index.bands, np.zeros((3, study.n_envs * BANDS))
+    for rows, columns, parts in working_blocks(study, working):
+        sizes = np.abs(linear_predictors([residuals], columns, parts)[0])
+        places = bands[bin_of(columns[working.index_column])]
+        places += np.repeat(np.arange(len(parts)) * BANDS, [p.stop - p.start for _, p in parts])
+        counts = np.ones(len(sizes)) if study.freq_weights is None else study.freq_weights[rows]
+        own = sums[:, parts[0][0] * BANDS : (parts[-1][0] + 1) * BANDS]
+        for total, values in zip(own, (counts, counts * sizes, counts * sizes**2), strict=True):
+            total += np.bincount(places, values, len(total))
+    return (sums.reshape(3, study.n_envs, BANDS),)

@@ -1,13 +1,14 @@
 """One set of well-scaled working columns that serves both models.
 
 The working columns are a constant, then the terms and responses of both formulas, centred and
-whitened, then the flexible terms. Each model is a linear map of them, so one pass over the rows
-gives the cross-products of both, and those lose no digits to a calendar year and its square.
+whitened, then the flexible terms and the spline of the outcome's index. Each model is a linear map
+of them, so one pass over the rows gives the cross-products of both, and those lose no digits to a
+calendar year and its square.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -19,7 +20,9 @@ from mechtest.design.study import Study, Variable
 from mechtest.glm import flexible as flex
 from mechtest.glm.coordinates import ModelColumns
 from mechtest.glm.families import Family
+from mechtest.glm.index import INDEX, Index, index_slopes
 from mechtest.glm.linalg import Moments, row_blocks
+from mechtest.glm.splines import BINS, Logarithm, Lows, bin_of
 
 # Runs a step on every part of the rows, and adds up, item by item, the tuples that it returns.
 # Rows in memory are one part; each partition of a Dask frame is another.
@@ -84,6 +87,7 @@ class WorkingColumns:
     unwhiten: Floats
     flexible: flex.Flexible
     omitted: int = 0  # flexible columns that were over the budget
+    index: Index | None = None
 
     @classmethod
     def of(
@@ -104,8 +108,12 @@ class WorkingColumns:
         return cls(layout, table.mean, whiten, unwhiten, flexible)
 
     @property
-    def width(self) -> int:
+    def index_column(self) -> int:
         return 1 + self.layout.width + self.flexible.width
+
+    @property
+    def width(self) -> int:
+        return self.index_column + (self.index.width if self.index else 0)
 
     def fill(self, out: Floats, study: Study, rows: slice) -> None:
         """Write the working columns of the given rows into ``out``, of shape (width, rows)."""
@@ -114,6 +122,8 @@ class WorkingColumns:
         out[0] = 1
         np.matmul(self.whiten, table, out=out[1 : 1 + len(table)])
         self.flexible.fill(out[1 + len(table) :], self.layout.variables(study), rows)
+        if self.index:
+            self.index.fill(out[self.index_column :], table)
 
     def model_columns(self, study: Study, side: int) -> ModelColumns:
         """The treatment model (side 0) or the outcome model (1) in these columns."""
@@ -127,6 +137,8 @@ class WorkingColumns:
             if own.issuperset(block.variables):
                 made_of = frozenset(names[i] for i in block.variables)
                 candidates |= dict.fromkeys(range(start + span.start, start + span.stop), made_of)
+        if side == 1:
+            candidates |= dict.fromkeys(range(self.index_column, self.width), INDEX)
         return ModelColumns(
             name=model.response.name,
             term_names=tuple(model.term_names),
@@ -135,6 +147,7 @@ class WorkingColumns:
             flexible_variables=tuple(candidates.values()),
             flexible=np.eye(self.width)[:, list(candidates)],
             responses=table[:, layout.responses_of[side]],
+            shared=study.shared,
         )
 
 
@@ -146,20 +159,31 @@ def learn_columns(
     Only the names in ``study`` are used, so it may have no rows. ``agreed`` are flexible terms
     that were fixed beforehand.
     """
-    moments, values, sizes = total(partial(_moments, layout=layout))
+    moments, values, lows, sizes, sums = total(partial(_moments, layout=layout))
     working = WorkingColumns.of(layout, moments, agreed or flex.Flexible())
     variables = layout.variables(study)
     if agreed or not variables:
         return working
-    (tallies,) = total(partial(_histograms, layout=layout, moments=values))
+    slopes = index_slopes(moments, sizes, sums, layout.terms_of[1], layout.responses_of[1][0])
+    logarithms = flex.logarithms(values, lows)
+    tallies, log_tallies, index_tally = total(
+        partial(_histograms, working=working, moments=values, logarithms=logarithms, slopes=slopes)
+    )
+    scales = flex.learn_scales(variables, values, tallies)
+    for (i, logarithm), tally in zip(logarithms.items(), log_tallies, strict=True):
+        scales[i] = replace(scales[i], logarithm=logarithm.if_skewed(tallies[i], tally))
     wanted = flex.Flexible.of(
-        flex.learn_scales(variables, values, tallies),
+        scales,
         lines=[i for i in range(len(variables)) if _lacks_line(i, study, layout)],
         terms=flex.every_term(*layout.variables_of),
     )
     spare_rows = np.maximum(sizes - max(map(len, layout.terms_of)), 0).sum()
     room = (MAX_PRODUCTS / len(sizes)) ** 0.5 - layout.width
     budget = int(min(flex.MAX_COLUMNS, spare_rows / 2, room))
+    index = None if slopes is None else Index.of(slopes, index_tally)
+    if index and 2 * index.width > budget:
+        index = None
+    budget -= index.width if index else 0
 
     def scores() -> tuple[Floats, ...]:
         every, residuals = replace(working, flexible=wanted), _residual_map(layout, moments)
@@ -167,7 +191,7 @@ def learn_columns(
 
     treatment = frozenset(i for i, v in enumerate(variables) if v.name in study.treatment_columns)
     chosen = wanted.within_budget(budget, scores, treatment)
-    return replace(working, flexible=chosen, omitted=wanted.width - chosen.width)
+    return replace(working, flexible=chosen, omitted=wanted.width - chosen.width, index=index)
 
 
 def _lacks_line(position: int, study: Study, layout: Layout) -> bool:
@@ -198,15 +222,40 @@ def _counts(study: Study, rows: slice) -> Floats | None:
     return None if study.freq_weights is None else study.freq_weights[rows]
 
 
-def _moments(study: Study, layout: Layout) -> tuple[Moments, Moments, Floats]:
-    total = Moments.empty(layout.width)
+def _moments(study: Study, layout: Layout) -> tuple[Moments, Moments, Lows, Floats, Floats]:
+    total, sums = Moments.empty(layout.width), np.zeros((study.n_envs, layout.width))
     for rows in row_blocks(study.bounds[-1], layout.width):
-        total += Moments.of(layout.table(study, rows), _counts(study, rows))
-    return total, flex.value_moments(layout.variables(study), study.freq_weights), study.sizes
+        table, counts = layout.table(study, rows), _counts(study, rows)
+        total += Moments.of(table, counts)
+        edges = np.clip(study.bounds, rows.start, rows.stop) - rows.start
+        present = np.flatnonzero(np.diff(edges))
+        counted = table if counts is None else table * counts
+        sums[present] += np.add.reduceat(counted, edges[present], axis=1).T
+    variables = layout.variables(study)
+    values = flex.value_moments(variables, study.freq_weights)
+    return total, values, flex.value_lows(variables), study.sizes, sums
 
 
-def _histograms(study: Study, layout: Layout, moments: Moments) -> tuple[Floats]:
-    return (flex.histograms(layout.variables(study), moments, study.freq_weights),)
+def _histograms(
+    study: Study,
+    working: WorkingColumns,
+    moments: Moments,
+    logarithms: Mapping[int, Logarithm],
+    slopes: Floats | None,
+) -> tuple[Floats, Floats, Floats]:
+    """Those of the variables, of their logarithms, and of the index."""
+    layout, counts = working.layout, study.freq_weights
+    variables, index = layout.variables(study), np.zeros(BINS)
+
+    def logged(position: int, logarithm: Logarithm) -> Floats:
+        return flex.histogram(variables[position].values, lambda x: bin_of(logarithm(x)), counts)
+
+    for rows in row_blocks(0 if slopes is None else study.bounds[-1], layout.width):
+        table = layout.table(study, rows)
+        table -= working.mean[:, None]
+        index += flex.histogram(slopes @ table, bin_of, _counts(study, rows))
+    logs = np.array([logged(*each) for each in logarithms.items()])
+    return flex.histograms(variables, moments, counts), logs, index
 
 
 def _scores(study: Study, working: WorkingColumns, residuals: Floats) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,12 +12,15 @@ from mechtest.arrays import Floats
 from mechtest.design.study import Study
 from mechtest.glm.coordinates import Coordinates, orthonormalise
 from mechtest.glm.families import Family
+from mechtest.glm.index import VarianceFunction
 from mechtest.glm.linalg import apply
 from mechtest.glm.passes import CrossProducts, Predictor
 from mechtest.glm.working import WorkingColumns
-from mechtest.mechanism.evidence import Evidence, Mechanism, SampleDesign, flat_predictor
+from mechtest.mechanism.allowances import Sites, allow_for_environments
+from mechtest.mechanism.evidence import Evidence
 from mechtest.mechanism.results import MechanismResult, PlainFits
 from mechtest.mechanism.setting import describe_study
+from mechtest.mechanism.sides import Mechanism, SampleDesign, flat_predictor
 from mechtest.options import Options
 from mechtest.report.progress import track
 
@@ -51,13 +54,16 @@ class Passes:
     """Where the passes ended, for each of the treatment's responses and then for the outcome.
 
     ``pending`` are the predictors at which the source could not yet give cross-products. Until
-    it can, there may be no ``mechanisms``.
+    it can, there may be no ``mechanisms``. ``products`` are those behind the outcome's. If they
+    are weighted by a variance function, ``unweighted`` is where the passes stood before that.
     """
 
     first: FirstPass
     mechanisms: list[Mechanism]
     predictors: list[Predictor]
     pending: list[Predictor]
+    products: CrossProducts
+    unweighted: Passes | None = None
 
     @property
     def sides(self) -> tuple[Mechanism, Mechanism]:
@@ -95,6 +101,10 @@ class Source(ABC):
     def notes(self, passes: Passes) -> list[str]:
         """What a reader should know of the analysis. Those that are warnings are also issued."""
 
+    def guards(self, passes: Passes) -> tuple[str, ...]:
+        """What was added against outcomes and covariates that a line fits badly, in words."""
+        return ()
+
     def takes_steps(self, predictor: Predictor) -> bool:
         return not predictor.family.is_linear
 
@@ -102,14 +112,38 @@ class Source(ABC):
         """Where earlier passes left a predictor, and their last cross-products."""
         return predictor, None
 
+    def variance_function(self, passes: Passes) -> VarianceFunction | None:
+        """How a Gaussian outcome's noise changes along its index, if it does. It takes rows."""
+        return None
+
+    def residual_moments(self, passes: Passes) -> Sequence[Floats]:
+        """Each environment's Σw·v·[working columns], for each of the treatment's residuals v.
+
+        Without rows, the predicted treatment is taken to be linear in its predictor.
+        """
+        width, outcome = passes.first.working.width, passes.predictors[-1]
+        # Plain sums stand for those at a constant weight.
+        is_plain = passes.products is passes.first.products
+        weight = (
+            outcome.family.working(np.array([outcome.start]), np.zeros(1))[0] if is_plain else 1
+        )
+        moments = []
+        for mechanism, predictor in zip(passes.mechanisms[:-1], passes.predictors, strict=False):
+            residuals = mechanism.linear_residuals(predictor.level)
+            moments.append(weight * apply(passes.products.grams[:, :width, :width], residuals))
+        return moments
+
     def evidence(self, passes: Passes) -> Evidence:
-        return Evidence.of(passes.mechanisms, passes.first.products.grams)
+        *treatments, outcome = passes.mechanisms
+        overlap = outcome.coordinates.project(treatments[0].coordinates.design)
+        return Evidence(tuple(treatments), outcome, overlap, passes.first.products.grams)
 
 
 def run_passes(source: Source, progress: bool | None = None) -> Passes:
     """Take one pass, and another for each step of a model other than the Gaussian."""
     first = source.first_pass()
     grams, design = first.products.grams, first.design
+    latest = first.products
     coordinates: list[Coordinates] = []
     predictors: list[Predictor] = []
     mechanisms: dict[int, Mechanism] = {}
@@ -120,6 +154,7 @@ def run_passes(source: Source, progress: bool | None = None) -> Passes:
             predictor, products = source.resume(Predictor(side, level, family, start))
             if products is not None:
                 mechanisms[len(predictors)] = design.mechanism(own, family, products)
+                latest = products
             elif family.is_linear or model.offset is None:  # Plain sums know nothing of an offset.
                 flat = design.mechanism(own, family, first.products, first_level=level)
                 mechanisms[len(predictors)] = flat
@@ -143,7 +178,25 @@ def run_passes(source: Source, progress: bool | None = None) -> Passes:
             break
         for i, answer in zip(moving, answers, strict=True):
             mechanisms[i] = design.mechanism(coordinates[i], predictors[i].family, answer)
-    return Passes(first, [mechanisms[i] for i in sorted(mechanisms)], predictors, pending)
+            latest = answer if predictors[i].side else latest
+    ended = Passes(first, [mechanisms[i] for i in sorted(mechanisms)], predictors, pending, latest)
+    return _weighted_by_precision(source, ended) if source.families[1].is_linear else ended
+
+
+def _weighted_by_precision(source: Source, passes: Passes) -> Passes:
+    """One more pass, if a Gaussian outcome's noise changes along its index."""
+    if (variance := source.variance_function(passes)) is None:
+        return passes
+    predictor, old = replace(passes.predictors[-1], variance=variance), passes.mechanisms[-1]
+    (products,) = source.weighted_pass(passes.first.working, [predictor]) or ()
+    outcome = passes.first.design.mechanism(old.coordinates, old.family, products)
+    return replace(
+        passes,
+        mechanisms=[*passes.mechanisms[:-1], outcome],
+        predictors=[*passes.predictors[:-1], predictor],
+        products=products,
+        unweighted=passes,
+    )
 
 
 def _next_step(mechanism: Mechanism, predictor: Predictor, grams: Floats) -> tuple[Floats, float]:
@@ -164,7 +217,12 @@ def _next_step(mechanism: Mechanism, predictor: Predictor, grams: Floats) -> tup
 
 def conclude(source: Source, passes: Passes, options: Options) -> MechanismResult:
     """Run the test on the mechanisms that the passes found."""
-    evidence = source.evidence(passes)
+    shifts = np.array(list(map(passes.sides[1].coefficients_of, source.residual_moments(passes))))
+    evidence = replace(source.evidence(passes), shifts=shifts)
+    if passes.unweighted and (variance := passes.predictors[-1].variance):
+        unweighted = source.evidence(passes.unweighted)
+        evidence = replace(evidence, unweighted=unweighted, bias_share=variance.bias_share)
+    evidence, allowed = allow_for_environments(evidence, Sites.of(source.study), options.trend)
     setting = describe_study(
         source.study,
         source.families,
@@ -173,7 +231,10 @@ def conclude(source: Source, passes: Passes, options: Options) -> MechanismResul
         totals=passes.first.totals,
         ranks=[side.within.rank for side in passes.sides],
     )
-    notes = tuple(source.notes(passes))
+    setting = replace(setting, allowed=allowed.words, guards=source.guards(passes))
+    notes = (*source.notes(passes), *allowed.notes)
+    if evidence.crossing is not None:
+        notes += (evidence.crossing.note,)
     return MechanismResult.of(
         evidence.dependence.test(options.generator, options.draws(N_RESAMPLES)),
         setting,

@@ -8,6 +8,7 @@ import numpy as np
 
 from mechtest.arrays import Floats
 from mechtest.glm.linalg import apply, symmetric_power
+from mechtest.mechanism.traits import TraitRegression, Traits
 
 # The covariance has a prior worth this many environments, at the size of their sampling noise.
 # It steadies directions that few environments can estimate.
@@ -27,6 +28,8 @@ class Between:
         Ω, μ, and S⁻¹, the covariance of μ.
     weights, deviations
         W_s = (I + H_sΩ)⁻¹H_s, and γ̂_s − μ.
+    regression
+        With traits, their fit. It then takes μ's place in the deviations.
     """
 
     covariance: Floats
@@ -34,6 +37,7 @@ class Between:
     mean_covariance: Floats
     weights: Floats
     deviations: Floats
+    regression: TraitRegression | None = None
 
     @property
     def pulls(self) -> Floats:
@@ -42,12 +46,15 @@ class Between:
 
     @property
     def shrunken(self) -> Floats:
-        """The best prediction of each environment's true coefficients."""
+        """The best prediction of each environment's true coefficients, less what traits explain."""
         return self.mean + self.pulls @ self.covariance
 
     @property
     def expected_pulls(self) -> Floats:
         """The expectation of Σu_su_sᵀ if Ω is right: Σ(W_s − W_sS⁻¹W_s)."""
+        if self.regression is not None:
+            used = self.weights @ self.regression.fitted_covariance @ self.weights
+            return np.asarray((self.weights - used).sum(axis=0))
         size = len(self.mean)
         stacked = self.weights.reshape(-1, size)
         used = (stacked @ self.mean_covariance).reshape(self.weights.shape)
@@ -68,23 +75,32 @@ class Between:
         # Where a few environments hold most of a direction's weight, a step that took all to be
         # alike would overshoot.
         own = np.einsum("sij,ji->si", rotation.T @ self.weights, rotation)
-        step = excess / (own.T @ own) * (count / (count - 1))
+        df = count - 1 if self.regression is None else self.regression.traits.df
+        step = excess / (own.T @ own) * (count / df)
         return self.covariance + rotation @ step @ rotation.T
 
     def centre(self, values: Floats) -> Floats:
-        """Take from (environments, terms, columns) its W-weighted mean over environments."""
+        """Take from (environments, terms, columns) its W-weighted mean, or fit on the traits."""
+        if self.regression is not None:
+            return self.regression.residuals(values)
         return values - self.mean_covariance @ (self.weights @ values).sum(axis=0)
 
 
-def pool(estimates: Floats, precision: Floats, covariance: Floats) -> Between:
+def pool(
+    estimates: Floats, precision: Floats, covariance: Floats, traits: Traits | None = None
+) -> Between:
     """The fit at a given covariance Ω."""
     weights = np.linalg.solve(np.eye(len(covariance)) + precision @ covariance, precision)
     mean_covariance = np.linalg.inv(weights.sum(axis=0))
     mean = mean_covariance @ np.einsum("sij,sj->i", weights, estimates)
-    return Between(covariance, mean, mean_covariance, weights, estimates - mean)
+    if traits is None:
+        return Between(covariance, mean, mean_covariance, weights, estimates - mean)
+    regression = TraitRegression(traits, weights)
+    deviations = regression.residuals(estimates[..., None])[..., 0]
+    return Between(covariance, mean, mean_covariance, weights, deviations, regression)
 
 
-def fit_between(estimates: Floats, precision: Floats) -> Between:
+def fit_between(estimates: Floats, precision: Floats, traits: Traits | None = None) -> Between:
     """Estimate Ω by restricted maximum likelihood.
 
     Each majorise-minimise step is the geometric mean of two positive definite matrices, so Ω
@@ -94,7 +110,7 @@ def fit_between(estimates: Floats, precision: Floats) -> Between:
     prior = np.linalg.inv(precision.mean(axis=0))
     # Starting from above avoids a false mode near zero, which appears when one environment has
     # nearly all the information about a term.
-    fit = pool(estimates, precision, prior + np.cov(estimates.T))
+    fit = pool(estimates, precision, prior + np.cov(estimates.T), traits)
     for _ in range(_MAX_STEPS):
         inverse = np.linalg.inv(fit.covariance)
         shrunken = fit.pulls @ fit.covariance
@@ -103,7 +119,7 @@ def fit_between(estimates: Floats, precision: Floats) -> Between:
             root.T @ (shrunken.T @ shrunken + PRIOR_ENVIRONMENTS * prior) @ root
         )
         half = np.linalg.solve(root.T, vectors * np.maximum(values, 1e-15 * values[-1]) ** 0.25)
-        fit = pool(estimates, precision, half @ half.T)
+        fit = pool(estimates, precision, half @ half.T, traits)
         change = inverse @ fit.covariance - np.eye(size)
         if np.vdot(change, change.T) < 1e-4:
             break
@@ -128,9 +144,10 @@ class Scores:
     predictions, shrinkage
         x_s = κ∘L_s²T(γ̂_s − μ), and the matrix in front. But for the floor in κ, x_s is the best
         prediction of the environment's true coefficients, so a noisy one counts for little.
-    coverage, information
-        For each environment and direction: the variance of r_s, which is 1 where every term is
-        estimable; and the diagonal of L_s², its precision beside an average environment's.
+    projectors
+        P_s, the covariance of r_s, which is the identity where every term is estimable.
+    information
+        The diagonal of L_s²: in each direction, its precision beside an average environment's.
     """
 
     values: Floats
@@ -140,13 +157,18 @@ class Scores:
     loadings: Floats
     predictions: Floats
     shrinkage: Floats
-    coverage: Floats
+    projectors: Floats
     information: Floats
 
     @property
     def weights(self) -> Floats:
         """κ, each direction's vote."""
         return self.real_share + MIN_WEIGHT
+
+    @property
+    def coverage(self) -> Floats:
+        """The variance of r_s in each direction."""
+        return np.asarray(np.einsum("sii->si", self.projectors))
 
 
 def score(fit: Between) -> Scores:
@@ -157,8 +179,8 @@ def score(fit: Between) -> Scores:
     rotated = unrotation.T @ fit.weights
     relative = rotated @ unrotation
     roots, rank = symmetric_power(relative, 0.5)
-    coverage, lacking = np.ones(fit.deviations.shape), rank < len(root)
-    coverage[lacking] = np.einsum("sii->si", symmetric_power(relative[lacking], 0)[0])
+    projectors, lacking = np.tile(np.eye(len(root)), (len(rank), 1, 1)), rank < len(root)
+    projectors[lacking] = symmetric_power(relative[lacking], 0)[0]
     loadings, shrinkage = roots @ rotation, (real_share + MIN_WEIGHT)[:, None] * rotated
     return Scores(
         values=apply(loadings, fit.deviations),
@@ -168,6 +190,6 @@ def score(fit: Between) -> Scores:
         loadings=loadings,
         predictions=apply(shrinkage, fit.deviations),
         shrinkage=shrinkage,
-        coverage=coverage,
+        projectors=projectors,
         information=np.einsum("sii->si", relative).copy(),
     )

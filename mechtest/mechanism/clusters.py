@@ -22,17 +22,25 @@ _ROUNDS = 3
 
 @dataclass(frozen=True, eq=False)
 class Clusters:
-    """The rows in each cluster. Environment ``s`` has the clusters ``bounds[s]:bounds[s + 1]``."""
+    """The rows in each cluster. Environment ``s`` has the clusters ``bounds[s]:bounds[s + 1]``.
+
+    A cluster that crosses environments is one in each, and ``whole`` says which belong together.
+    """
 
     sizes: Floats
     bounds: Ints
+    whole: Ints | None = None
 
     @classmethod
     def of(cls, study: Study) -> Clusters | None:
         if study.cluster is None:
             return None
         sizes = np.bincount(study.cluster, study.freq_weights).astype(float)
-        return cls(sizes, np.append(study.cluster[study.bounds[:-1]], len(sizes)))
+        return cls(sizes, np.append(study.cluster[study.bounds[:-1]], len(sizes)), study.crossing)
+
+    @property
+    def env(self) -> Ints:
+        return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
 
     def grams(self, sums: Floats) -> Floats:
         """Each environment's cross-products of ``sums``, (columns, clusters)."""

@@ -11,15 +11,19 @@ import numpy as np
 import pandas as pd
 
 from mechtest.arrays import Bools, Floats, Ints, Seed
+from mechtest.design.traits import OPTION, read_table
 from mechtest.errors import DataError
 from mechtest.glm.environments import Coefficients
 from mechtest.glm.linalg import symmetric_power
-from mechtest.mechanism.evidence import Evidence, SiteEstimates
+from mechtest.mechanism.allowances import Sites, allow_for_environments
+from mechtest.mechanism.copies import copied, equal_sets
+from mechtest.mechanism.evidence import Evidence
 from mechtest.mechanism.results import MechanismResult, PlainFits
 from mechtest.mechanism.setting import OK, ModelNames, Setting
+from mechtest.mechanism.sides import SiteEstimates
+from mechtest.options import Options
 from mechtest.report.document import listing
 from mechtest.report.result import warn
-from mechtest.resampling import check_alpha, check_resamples, generator
 
 _INTERCEPTS = {"const": "Intercept", "(Intercept)": "Intercept", "_cons": "Intercept"}
 
@@ -208,6 +212,8 @@ def from_estimates(
     treatment: Mapping[Any, Any],
     outcome: Mapping[Any, Any],
     *,
+    env_covariates: Any = None,
+    trend: bool | None = None,
     n_resamples: int | None = None,
     alpha: float = 0.05,
     rng: Seed = 0,
@@ -224,6 +230,11 @@ def from_estimates(
         pair of estimates and their covariance matrix. Terms are matched by name, and must mean
         the same in every environment, reference levels included. A term that an environment
         lacks, or has as NaN, is one that it could not estimate.
+    env_covariates : DataFrame, optional
+        Traits that may shape both mechanisms: a row for each environment, labelled as above, and
+        a column for each trait.
+    trend : bool, optional
+        As in `fit`, for labels that are times or tuples.
     n_resamples : int, optional
         The number of null draws, by default 9,999.
     alpha : float
@@ -235,7 +246,7 @@ def from_estimates(
     -------
     MechanismResult
     """
-    alpha, n_resamples = check_alpha(alpha), check_resamples(n_resamples, 9999)
+    options = Options(n_resamples=n_resamples, alpha=alpha, rng=rng, trend=trend)
     labels = _shared_labels(treatment, outcome)
     reported = [
         [read_fit(fits[label], role, label) for label in labels]
@@ -258,6 +269,13 @@ def from_estimates(
         "can the small-sample bias of fits with few events."
     ]
     sparse = _sparse(reported[0], side_a, plain_a) | _sparse(reported[1], side_y, plain_y)
+    both = [
+        each.reshape(len(labels), -1) for s in evidence.sides for each in (s.estimates, s.precision)
+    ]
+    if sets := [each for each in equal_sets(np.hstack(both)) if not sparse[each[0]]]:
+        raise copied(table.index, sets, "the same estimates and covariances")
+    sites = _sites(table.index, env_covariates)
+    evidence, allowed = allow_for_environments(evidence, sites, options.trend)
     if sparse.any():
         notes.append(
             warn(
@@ -271,16 +289,32 @@ def from_estimates(
         notes.append("The two models have no term name in common, so there is no directed test.")
     names = ModelNames("treatment", tuple(side_a.names)), ModelNames("outcome", tuple(side_y.names))
     return MechanismResult.of(
-        evidence.dependence.test(generator(rng), n_resamples),
-        Setting(*names, "environment", table),
+        evidence.dependence.test(options.generator, options.draws(9999)),
+        Setting(
+            *names,
+            "environment",
+            table,
+            {OPTION: sites.named} if sites.named else {},
+            allowed=allowed.words,
+        ),
         method="estimates",
-        alpha=alpha,
+        alpha=options.alpha,
         nobs=int(table["rows"].sum()) if table["rows"].notna().all() else 0,
         n_envs=len(labels),
-        notes=tuple(notes),
+        notes=(*notes, *allowed.notes),
         _fits=(PlainFits(plain_a), PlainFits(plain_y)),
         _evidence=evidence,
     )
+
+
+def _sites(labels: pd.Index, table: Any) -> Sites:
+    lengths = {len(label) if isinstance(label, tuple) else 0 for label in labels}
+    if len(lengths) == 1 and (length := lengths.pop()) > 1:
+        labels = pd.MultiIndex.from_tuples(labels, names=[f"key {i + 1}" for i in range(length)])
+    if table is None:
+        return Sites(labels)
+    named, traits = read_table(table, labels)
+    return Sites(labels, traits, named)
 
 
 def _shared_labels(treatment: Mapping[Any, Any], outcome: Mapping[Any, Any]) -> list[Any]:

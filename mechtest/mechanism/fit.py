@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -52,6 +52,9 @@ def fit(
     family_a: FamilyLike = None,
     family_y: FamilyLike = None,
     flexible: bool = True,
+    env_covariates: Any = None,
+    trend: bool | None = None,
+    shared: str | Sequence[str] | None = None,
     weights: Any = None,
     freq_weights: Any = None,
     cluster: Any = None,
@@ -93,13 +96,26 @@ def fit(
         unless the family is binomial and the response binary.
     flexible : bool
         Add splines and products of the variables, shared by all environments, so that a curve
-        that a formula misses does not pass for confounding. The published tests never add them.
+        that a formula misses does not pass for confounding, and weight a Gaussian outcome whose
+        noise changes with its mean. The published tests never do.
+    env_covariates : str, list of str or DataFrame, optional
+        Traits of the environments that may shape both mechanisms, such as
+        ``"region + np.log(beds)"``. The test asks whether the mechanisms move together beyond
+        what those explain. Give terms over columns that are constant within each environment, or
+        a table with a row for each environment.
+    trend : bool, optional
+        By default, environments that are dates, periods, years or serially correlated waves are
+        allowed a smooth trend, and each column of an ``env`` with several its own effect. False
+        allows for neither. True takes any labels for times, in their order.
+    shared : str or list of str, optional
+        Terms of the formulas whose coefficient is common to all environments. They are still
+        adjusted for, and the test compares the others.
     weights : str or array, optional
         Sampling weights. Their scale does not matter.
     freq_weights : str or array, optional
         The number of identical rows that each row stands for.
     cluster : str, list of str or array, optional
-        Groups of rows, within an environment, that are not independent.
+        Groups of rows that are not independent. One may have rows in several environments.
     offset, exposure : str or array, optional
         Added to the outcome's linear predictor; an exposure, such as person-time, is logged first.
     engine : {"formulaic", "patsy"}
@@ -138,9 +154,20 @@ def fit(
     causal mechanisms. International Conference on Machine Learning.
     """
     rows = RowOptions(
-        env, weights, freq_weights, cluster, offset, exposure, engine, caller_context()
+        env,
+        weights,
+        freq_weights,
+        cluster,
+        offset,
+        exposure,
+        engine,
+        caller_context(),
+        env_covariates,
+        shared,
     )
-    options = Options(rows, method, family_a, family_y, flexible, n_resamples, alpha, rng, progress)
+    options = Options(
+        rows, method, family_a, family_y, flexible, n_resamples, alpha, rng, progress, trend
+    )
     if is_dask_dataframe(data):
         return _fit_partitions(formula_a, formula_y, data, options)
     return fit_study(build_study(formula_a, formula_y, data, options.rows), options)

@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from mechtest.design.study import Study, Term, Variable
+from mechtest.errors import OptionError
 from mechtest.kernels import leading_features
 
 # Rougher features than these are mostly noise within one environment.
@@ -27,6 +28,8 @@ _NOTE = (
 
 def in_feature_space(study: Study) -> Study:
     """The study with each model's terms replaced by its variables and their kernel features."""
+    if study.shared:
+        raise OptionError("method='kernel' cannot honour shared=. The default method can.")
     treatment, outcome = study.treatment, study.outcome
     typical_rows = np.median(study.sizes)
     count = int(np.clip(typical_rows // _ROWS_PER_FEATURE, _FEWEST_FEATURES, _MOST_FEATURES))

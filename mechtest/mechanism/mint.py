@@ -114,14 +114,15 @@ def mint(
 def published(study: Study, options: Options) -> MechanismResult:
     """The paper's test: ``"mint"``, or ``"permutation"`` without its bootstrap."""
     source = MemorySource(study, options)
-    for name in ("weights", "cluster"):
-        if name in study.options:
+    for name in ("weights", "cluster", "env_covariates", "shared", "trend"):
+        if name in study.options or (name == "trend" and options.trend):
             raise OptionError(
-                f"method={options.method!r} cannot honour {name}=: it takes rows to be a simple "
-                "random sample. The default method can."
+                f"method={options.method!r} cannot honour {name}=: it takes rows and environments "
+                "to be simple random samples, and lets every term vary. The default method can."
             )
     working = learn_columns(source.total, study, Layout(study, source.families, flexible=False))
     grams = plain_products(study, working).grams
+    source.check_copies(grams)
     coordinates = [orthonormalise(grams, working.model_columns(study, side)) for side in (0, 1)]
     setting = describe_study(
         study,

@@ -33,7 +33,7 @@ _FAMILIES = {
     "NegativeBinomial": "negative-binomial",
 }
 _WEIGHTS = ("weights", "freq_weights")
-_OF_ROWS = (*_WEIGHTS, "cluster", "offset", "exposure", "engine")
+_OF_ROWS = (*_WEIGHTS, "cluster", "offset", "exposure", "engine", "env_covariates", "shared")
 _OF_TEST = tuple(field.name for field in fields(Options) if field.name != "rows")
 
 

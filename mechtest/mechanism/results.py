@@ -157,7 +157,9 @@ class MechanismResult(TestResult, Interpretable):
         return self._by_environment(1, self._fits[1].get().bse)
 
     def _columns(self, side: int) -> pd.Index:
-        return pd.Index((self._setting.treatment, self._setting.outcome)[side].columns, name="term")
+        return pd.Index(
+            (self._setting.treatment, self._setting.outcome)[side].own_columns, name="term"
+        )
 
     def _by_environment(self, side: int, values: Floats) -> pd.DataFrame:
         index = self._setting.environments.index.copy()
@@ -227,7 +229,8 @@ class MechanismResult(TestResult, Interpretable):
         if self._evidence is None:
             spreads = [plain_spread(fits.get(), self._withheld) for fits in self._fits]
         else:
-            sides = self._evidence.treatments, [self._evidence.outcome]
+            plain = self._evidence.unweighted or self._evidence
+            sides = plain.treatments, [plain.outcome]
             spreads = [pooled_spread(each) for each in sides]
         return variation_table(spreads, self._setting)
 
@@ -325,6 +328,8 @@ class MechanismResult(TestResult, Interpretable):
             "treatment": setting.treatment,
             "outcome": setting.outcome,
             "options": setting.options,
+            "allowed_for": setting.allowed,
+            "guards": setting.guards,
             "tests": self.tests,
             "environments": shareable.environments.assign(withheld=withheld),
             "variation": self._variation,

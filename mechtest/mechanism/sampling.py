@@ -24,7 +24,7 @@ from mechtest.glm.passes import (
 )
 from mechtest.glm.working import SumOverRows, WorkingColumns
 from mechtest.mechanism.clusters import Clusters
-from mechtest.mechanism.evidence import Mechanism
+from mechtest.mechanism.sides import Mechanism
 
 _MAX_LEVERAGE = 0.9
 

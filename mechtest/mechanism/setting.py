@@ -22,27 +22,40 @@ SEPARATED = "separation (Firth fit)"
 
 @dataclass(frozen=True)
 class ModelNames:
-    """One model. ``levels`` are the response's, if they are modelled as categories."""
+    """One model. ``levels`` are the response's, if they are modelled as categories.
+
+    ``terms`` vary between environments. If some are shared, ``fitted`` has all of them.
+    """
 
     response: str
     terms: tuple[str, ...]
     formula: str = ""
     family: str = ""
     levels: tuple[str, ...] = ()
+    fitted: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, model: Model, family: Family, coordinates: Coordinates) -> ModelNames:
         response = model.response
         levels = () if response.numbers and not family.is_binomial else response.levels
         terms = tuple(coordinates.term_names)
-        return cls(response.name, terms, model.formula, str(family), levels)
+        fitted = tuple(model.term_names[i] for i in coordinates.fitted)
+        return cls(response.name, terms, model.formula, str(family), levels, fitted)
 
     @property
     def columns(self) -> list[str]:
-        """A name for each coefficient."""
+        """A name for each coefficient that the test compares."""
+        return self._by_level(self.terms)
+
+    @property
+    def own_columns(self) -> list[str]:
+        """A name for each coefficient of an environment's own fit."""
+        return self._by_level(self.fitted or self.terms)
+
+    def _by_level(self, terms: Sequence[str]) -> list[str]:
         if len(self.levels) <= 2:
-            return list(self.terms)
-        return [f"{level}: {term}" for level in self.levels for term in self.terms]
+            return list(terms)
+        return [f"{level}: {term}" for level in self.levels for term in terms]
 
     @property
     def modelled(self) -> str:
@@ -66,6 +79,9 @@ class Setting:
         The column behind each of the weights, clusters and offsets that were given.
     treatment_columns, unit_change
         As in the study.
+    allowed, guards
+        In words: what was allowed for between environments, and what was added against outcomes
+        and covariates that a line fits badly.
     """
 
     treatment: ModelNames
@@ -75,6 +91,8 @@ class Setting:
     options: Mapping[str, str] = field(default_factory=dict)
     treatment_columns: frozenset[str] = frozenset()
     unit_change: Floats | None = None
+    allowed: tuple[str, ...] = ()
+    guards: tuple[str, ...] = ()
 
 
 def response_totals(study: Study, families: Sequence[Family]) -> tuple[Floats, Floats]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,14 +18,25 @@ from mechtest.glm.coordinates import Coordinates
 from mechtest.glm.environments import Coefficients, fit_environments
 from mechtest.glm.families import Family
 from mechtest.glm.flexible import Flexible
-from mechtest.glm.passes import CrossProducts, Predictor, plain_products, weighted_products
+from mechtest.glm.index import VarianceFunction, learn_variance
+from mechtest.glm.passes import (
+    CrossProducts,
+    Predictor,
+    plain_products,
+    residual_moments,
+    residual_sizes,
+    weighted_products,
+)
 from mechtest.glm.working import Layout, WorkingColumns, learn_columns
 from mechtest.mechanism.adaptive import FirstPass, Passes, Source
 from mechtest.mechanism.clusters import Clusters
-from mechtest.mechanism.evidence import Evidence, Mechanism, SampleDesign
+from mechtest.mechanism.copies import check_no_copies, equal_sets
+from mechtest.mechanism.correlated import Crossing
+from mechtest.mechanism.evidence import Evidence
 from mechtest.mechanism.results import PlainFits
 from mechtest.mechanism.sampling import allow_for_sampling
 from mechtest.mechanism.setting import dropped_notes, response_totals
+from mechtest.mechanism.sides import Mechanism, SampleDesign, column_map
 from mechtest.options import Options
 from mechtest.report.document import listing
 
@@ -53,8 +64,16 @@ class RowSource(Source):
         working = learn_columns(self.total, self.study, layout, self.agreed)
         step = partial(_first_sums, working=working)
         products, sizes, squared_weights, offsets, totals = self.total(step)
+        self.check_copies(products.grams)
         design = SampleDesign(sizes, squared_weights / sizes, Clusters.of(self.study))
         return FirstPass(working, products, design, offsets / sizes.sum(), totals)
+
+    def check_copies(self, grams: Floats) -> None:
+        """Where cross-products are equal, those of the flexible terms tell copies from chance."""
+        if equal_sets(grams):
+            working = learn_columns(self.total, self.study, Layout(self.study, self.families, True))
+            (products,) = self.total(partial(_plain_products, working=working))
+            check_no_copies(self.study.labels, working, products.grams)
 
     def weighted_pass(
         self, working: WorkingColumns, predictors: Sequence[Predictor]
@@ -64,13 +83,49 @@ class RowSource(Source):
     def is_settled(self, move: float, mechanism: Mechanism) -> bool:
         return move < SETTLED
 
-    def evidence(self, passes: Passes) -> Evidence:
-        if self.study.weights is None:
-            return super().evidence(passes)
-        mechanisms, sampling = allow_for_sampling(
-            self.total, passes.first.working, passes.mechanisms, passes.predictors
+    def variance_function(self, passes: Passes) -> VarianceFunction | None:
+        working = passes.first.working
+        if working.index is None:
+            return None
+        residuals = passes.sides[1].linear_residuals(0)
+        (sums,) = self.total(partial(residual_sizes, working=working, residuals=residuals))
+        return learn_variance(working.index, working.index_column, sums)
+
+    def residual_moments(self, passes: Passes) -> Sequence[Floats]:
+        if self.families[0].is_linear:
+            return super().residual_moments(passes)
+        treatments = [
+            predictor.stepped(mechanism.on_working_columns(mechanism.between.shrunken))
+            for mechanism, predictor in zip(passes.mechanisms[:-1], passes.predictors, strict=False)
+        ]
+        working, outcome = passes.first.working, passes.predictors[-1]
+        return self.total(
+            partial(residual_moments, working=working, treatments=treatments, outcome=outcome)
         )
-        return Evidence.of(mechanisms, passes.first.products.grams, sampling)
+
+    def evidence(self, passes: Passes) -> Evidence:
+        sampling: tuple[Floats, ...] = ()
+        if self.study.weights is not None:
+            mechanisms, sampling = allow_for_sampling(
+                self.total, passes.first.working, passes.mechanisms, passes.predictors
+            )
+            passes = replace(passes, mechanisms=mechanisms)
+        return replace(super().evidence(passes), sampling=sampling, crossing=_crossing(passes))
+
+    def guards(self, passes: Passes) -> tuple[str, ...]:
+        working, outcome = passes.first.working, self.study.outcome.response.name
+        variables, guards = working.layout.variables(self.study), []
+        if working.index is not None:
+            guards.append(f"a spline of predicted {outcome}")
+        blocks = [block for block in working.flexible.blocks if block.kind == "logarithm"]
+        if skewed := [variables[block.variables[0]].name for block in blocks]:
+            guards.append(f"a spline of the logarithm of {listing(skewed)} (skewed)")
+        if variance := passes.predictors[-1].variance:
+            guards.append(
+                f"weights from a variance function (the noise in {outcome} differs "
+                f"{variance.ratio:.1f}-fold between rows)"
+            )
+        return tuple(guards)
 
     def notes(self, passes: Passes) -> list[str]:
         working = passes.first.working
@@ -94,6 +149,21 @@ class RowSource(Source):
         if shares:
             notes.append(f"The correlation of residuals within a cluster is {listing(shares)}.")
         return notes
+
+
+def _crossing(passes: Passes) -> Crossing | None:
+    clusters, products, outcome = passes.first.design.clusters, passes.products, passes.sides[1]
+    if clusters is None or clusters.whole is None or products.cluster_sums is None:
+        return None
+    if len(clusters.whole) == len(clusters.bounds) - 1:
+        return None  # Clusters of whole environments are allowed for as traits.
+    level = 0 if products is passes.first.products else None
+    columns = column_map(outcome.coordinates, outcome.family, products, level)[0]
+    return Crossing.of(clusters, outcome, columns.T @ products.cluster_sums)
+
+
+def _plain_products(study: Study, working: WorkingColumns) -> tuple[CrossProducts]:
+    return (plain_products(study, working),)
 
 
 def _first_sums(study: Study, working: WorkingColumns) -> tuple[Any, ...]:
@@ -121,8 +191,9 @@ class MemorySource(RowSource):
         study, progress = self.study, self.options.progress
         return tuple(
             PlainFits(
-                partial(fit_environments, study, model, family, each.kept, progress),
-                can_separate=not family.is_linear,
+                partial(fit_environments, study, model, family, each.fitted, progress),
+                # Own fits with rare shared terms nearly always do, which says nothing of the test.
+                can_separate=not family.is_linear and not len(each.shared),
             )
             for model, family, each in zip(study.models, self.families, coordinates, strict=True)
         )
@@ -141,7 +212,7 @@ class PartitionSource(RowSource):
     def plain_fits(self, passes: Passes) -> tuple[PlainFits, ...]:
         # They are not marked as able to separate, or every summary would make them to find out.
         return tuple(
-            PlainFits(_LaterFits(self.partitions, side, each.family, each.coordinates.kept))
+            PlainFits(_LaterFits(self.partitions, side, each.family, each.coordinates.fitted))
             for side, each in enumerate(passes.sides)
         )
 

@@ -45,6 +45,7 @@ _OPTIONS = {
     "cluster": "Clusters",
     "offset": "Offset",
     "exposure": "Exposure",
+    "shared": "Shared terms",
     "offset_a": "Treatment offset",
     "exposure_a": "Treatment exposure",
 }
@@ -84,7 +85,11 @@ def _header(result: MechanismResult) -> Fields:
     pairs.append(("Environments", environments))
     pairs += row_fields(result.nobs, result.lost) if result.nobs else []
     pairs += [("Method", result.method), ("Null draws", f"{result._verdict.draws.shape[1]:,}")]
-    return Fields(pairs + [(_OPTIONS[name], column) for name, column in setting.options.items()])
+    pairs += [
+        (_OPTIONS[name], column) for name, column in setting.options.items() if name in _OPTIONS
+    ]
+    lists = {"Allowed for": setting.allowed, "Added to the fits": setting.guards}
+    return Fields(pairs + [(name, "; ".join(each)) for name, each in lists.items() if each])
 
 
 def _tests(result: MechanismResult) -> Table:

@@ -34,6 +34,8 @@ class SiteProducts:
     lacks_curve
         The environments whose NᵀN and Nᵀz are not known. They are corrected for the shared
         curve, and say nothing about it.
+    n_shared
+        The first columns of N are the formula's own shared terms, which are not shrunken.
     """
 
     name: str
@@ -46,6 +48,7 @@ class SiteProducts:
     clustered: Floats | None = None
     intraclass: float | None = None
     lacks_curve: Bools | None = None
+    n_shared: int = 0
 
     def select(self, environments: Ints | Bools) -> SiteProducts:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -141,6 +144,8 @@ class Within:
         δ; a square root of its covariance V*; and B, by which its error enters γ̂.
     information, score
         J and t, the evidence for δ before shrinkage: tᵀJ⁺t tests the formula's shape.
+    curve_gain
+        Turns any response's pooled Nᵀz, net of F, into its δ, shrunken as this one's is.
     """
 
     estimates: Floats
@@ -155,6 +160,7 @@ class Within:
     leakage: Floats
     information: Floats
     score: Floats
+    curve_gain: Floats
 
 
 def fit_within(products: SiteProducts) -> Within:
@@ -168,7 +174,7 @@ def fit_within(products: SiteProducts) -> Within:
     noise = (efficient.dispersion * products.design_effect)[:, None, None]
     evidence = efficient.left[:, :-1] / noise
     floor = 1e-7 * float(products.grams[:, 0, 0] @ (1 / noise.ravel()))
-    curve, curve_root = _shared_curve(evidence, floor)
+    curve, covariance, curve_root = _shared_curve(evidence, floor, products.n_shared)
     leakage, pooled = plain.slopes[:, :, :-1], evidence.sum(axis=0)
     return Within(
         estimates=plain.slopes[:, :, -1] - leakage @ curve,
@@ -183,28 +189,37 @@ def fit_within(products: SiteProducts) -> Within:
         leakage=leakage,
         information=pooled[:, :-1],
         score=pooled[:, -1],
+        curve_gain=covariance @ pooled[:, :-1] @ plain.curve_inverse,
     )
 
 
-def _shared_curve(evidence: Floats, floor: float) -> tuple[Floats, Floats]:
-    """δ under the prior N(0, τI), and a root of its covariance, from each [J_s t_s]."""
+def _shared_curve(evidence: Floats, floor: float, n_free: int) -> tuple[Floats, Floats, Floats]:
+    """δ, V_δ and a root of V*, from each [J_s t_s].
+
+    The first ``n_free`` coefficients have a flat prior, and the others N(0, τI).
+    """
     own, scores = evidence[:, :, :-1], evidence[:, :, -1]
-    size = scores.shape[1]
-    values, vectors = np.linalg.eigh(own.sum(axis=0))
-    values = np.where(values > floor, values, 0.0)
-    rotated = (scores.sum(axis=0) @ vectors) * (values > 0)
+    information, score, size = own.sum(axis=0), scores.sum(axis=0), scores.shape[1]
+    covariance = np.zeros((size, size))
+    covariance[:n_free, :n_free] = symmetric_power(information[:n_free, :n_free], -1, floor)[0]
+    # A step in the shrunken coefficients, with the free ones refitted.
+    steps = (np.eye(size) - covariance @ information)[:, n_free:]
+    values, vectors = np.linalg.eigh(steps.T @ information @ steps)
+    values, vectors = np.where(values > floor, values, 0.0), steps @ vectors
+    rotated = (score @ vectors) * (values > 0)
     prior = _prior_variance(values[values > 0], rotated[values > 0])
-    if not prior:
-        return np.zeros(size), np.zeros((size, 0))
-    variance = 1 / (values + 1 / prior)
-    curve, covariance = vectors @ (variance * rotated), (vectors * variance) @ vectors.T
+    if not prior and not n_free:
+        return np.zeros(size), covariance, np.zeros((size, 0))
+    variance = prior / (1 + prior * values)
+    curve = covariance @ score + vectors @ (variance * rotated)
+    covariance += (vectors * variance) @ vectors.T
     # δ's error is read from how far leaving out each environment would move it. Unlike the
     # model's own covariance, that holds where the noise differs from row to row.
     system = own @ -covariance
-    system += np.eye(size)
+    system += np.eye(size) * (1 + 1e-6 * bool(n_free))  # One alone may know of a free term.
     moves = np.linalg.solve(system, (scores - own @ curve)[..., None])[..., 0] @ covariance
-    spread = covariance @ covariance / prior + transpose(moves) @ moves
-    return curve, symmetric_power(spread, 0.5)[0]
+    spread = (vectors * (variance / (1 + prior * values))) @ vectors.T + transpose(moves) @ moves
+    return curve, covariance, symmetric_power(spread, 0.5)[0]
 
 
 def _prior_variance(information: Floats, score: Floats) -> float:

@@ -11,6 +11,7 @@ from mechtest.design.build import completed
 from mechtest.design.environments import check_environments
 from mechtest.design.frames import Frame
 from mechtest.design.rows import RowOptions, screen
+from mechtest.design.traits import with_table
 from mechtest.glm.families import check_range
 from mechtest.mechanism.adaptive import conclude, default_test, run_passes
 from mechtest.mechanism.results import MechanismResult
@@ -31,6 +32,8 @@ def combine(
     plan: Plan | PathLike,
     summaries: Iterable[Summary | PathLike] | PathLike,
     *,
+    env_covariates: Any = None,
+    trend: bool | None = None,
     n_resamples: int | None = None,
     alpha: float = 0.05,
     rng: Seed = 0,
@@ -43,7 +46,10 @@ def combine(
         The plan that the sites were sent.
     summaries : list of Summary or of paths, or a folder
         One for each site, from the latest round alone. A folder must hold no other JSON files.
-    n_resamples, alpha, rng
+    env_covariates : DataFrame, optional
+        Traits that may shape both mechanisms: a row for each site, labelled by its name, and a
+        column for each trait.
+    trend, n_resamples, alpha, rng
         As in `mechtest.fit`.
 
     Returns
@@ -58,15 +64,18 @@ def combine(
         If a file is damaged, is of another plan or round, or repeats a site.
     """
     recipe = recipe_of(plan)
-    options = _options(recipe, n_resamples, alpha, rng)
+    options = _options(recipe, n_resamples, alpha, rng, trend)
     source = SummarySource(recipe, read_summaries(recipe, summaries))
+    source.study = with_table(source.study, env_covariates)
     passes = run_passes(source, progress=False)
     if passes.pending and source.sent[0].round < MAX_ROUNDS:
         return NextRound(source.requests(*passes.pending))
     return conclude(source, passes, options)
 
 
-def _options(recipe: Recipe, n_resamples: int | None, alpha: float, rng: Seed) -> Options:
+def _options(
+    recipe: Recipe, n_resamples: int | None, alpha: float, rng: Seed, trend: bool | None
+) -> Options:
     return Options(
         family_a=recipe.plan.family_a,
         family_y=recipe.plan.family_y,
@@ -74,6 +83,7 @@ def _options(recipe: Recipe, n_resamples: int | None, alpha: float, rng: Seed) -
         n_resamples=n_resamples,
         alpha=alpha,
         rng=rng,
+        trend=trend,
     )
 
 
@@ -82,6 +92,8 @@ def fit_pooled(
     data: Any,
     env: Any,
     *,
+    env_covariates: Any = None,
+    trend: bool | None = None,
     n_resamples: int | None = None,
     alpha: float = 0.05,
     rng: Seed = 0,
@@ -95,21 +107,24 @@ def fit_pooled(
     Parameters
     ----------
     plan : Plan or path
-    data, env, n_resamples, alpha, rng
+    data, env, trend, n_resamples, alpha, rng
         As in `mechtest.fit`.
+    env_covariates
+        As in `combine`.
 
     Returns
     -------
     MechanismResult
     """
     recipe, frame = recipe_of(plan), Frame(data)
-    options = replace(_options(recipe, n_resamples, alpha, rng), rows=RowOptions(env))
+    options = replace(_options(recipe, n_resamples, alpha, rng, trend), rows=RowOptions(env))
     columns = read_planned(recipe.plan, frame, recipe.formulas.columns, min_cell=1)
     rows = screen(frame, columns, options.rows).arrange(agreed=columns)
     check_environments(rows.environments, None)
     evaluated = recipe.evaluate(rows)
     study = completed(evaluated.study, recipe.formulas.pair, evaluated.model_frame)
     study = replace(study, notes=tuple(plan_notes(recipe)) if recipe.plan.flexible else ())
+    study = with_table(study, env_covariates)
     for model, family in zip(study.models, recipe.families, strict=True):
         check_range(family, model.response, "The plan's family")
     return default_test(MemorySource(study, options, agreed=recipe.flexible), options)

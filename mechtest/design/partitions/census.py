@@ -95,14 +95,19 @@ class Request:
         return {factor.label: factor for factor in every if factor}
 
     @property
+    def read(self) -> list[Formula]:
+        """Both formulas, and that of the traits if there is one."""
+        return [*self.formulas, *filter(None, [self.options.trait_formula(self.names)])]
+
+    @property
     def used(self) -> list[str]:
         """The columns that are read, in the order in which missing values are counted."""
-        columns = [name for formula in self.formulas for name in formula.columns]
+        columns = [name for formula in self.read for name in formula.columns]
         return list(dict.fromkeys([*self.env, *columns, *self.options.by_role.values()]))
 
     def screen(self, partition: pd.DataFrame) -> Screened:
         frame = Frame(partition, is_partition=True)
-        return screen(frame, read_columns(frame, self.formulas), self.options)
+        return screen(frame, read_columns(frame, self.read), self.options)
 
 
 @dataclass(frozen=True, eq=False)

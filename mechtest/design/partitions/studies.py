@@ -21,7 +21,9 @@ from mechtest.design.partitions.reads import Parts
 from mechtest.design.partitions.tallies import check_histograms, histograms_of
 from mechtest.design.partitions.tracing import trace
 from mechtest.design.rows import RowOptions, Rows
+from mechtest.design.shared import with_shared
 from mechtest.design.study import Descriptives, Model, Study
+from mechtest.design.traits import Ranges, with_table, with_traits
 from mechtest.errors import DataError
 
 Result = TypeVar("Result")
@@ -93,7 +95,7 @@ def open_partitions(formula_a: str, formula_y: str, data: Any, options: RowOptio
     descriptives = {
         n: t.descriptives for n, t in tallies.items() if t.descriptives and len(t.counts) > 2
     }
-    overview, change, histograms = parts.total(
+    overview, ranges, trait_ranges, change, histograms = parts.total(
         partial(_overview, recipe=recipe, descriptives=descriptives)
     )
     study = overview.study
@@ -101,12 +103,17 @@ def open_partitions(formula_a: str, formula_y: str, data: Any, options: RowOptio
     treatment, outcome = (
         replace(model, response=replace(model.response, values=np.ravel([low, high], "F")))
         for model, low, high in zip(
-            (study.treatment, study.outcome), overview.low, overview.high, strict=True
+            (study.treatment, study.outcome), ranges.low, ranges.high, strict=True
         )
     )
     outline = replace(study, treatment=treatment, outcome=outcome, unit_change=change.mean())
     check_varies_within(replace(outline, bounds=2 * np.arange(study.n_envs + 1)))
     check_histograms(histograms)
+    outline = with_shared(outline, options, request.names)
+    if traits := options.trait_formula(request.names):
+        outline = with_traits(outline, traits, census.blanks, trait_ranges, options.context)
+    else:
+        outline = with_table(outline, options.env_covariates)
     return Partitions(outline, parts, recipe)
 
 
@@ -119,14 +126,12 @@ def _with_descriptives(model: Model, descriptives: Descriptives | None) -> Model
 
 @dataclass(frozen=True, eq=False)
 class _Overview:
-    """A study without rows, and each response's range in each environment."""
+    """A study without rows, which is the same from every partition."""
 
     study: Study
-    low: Floats
-    high: Floats
 
     def __add__(self, other: _Overview) -> _Overview:
-        return _Overview(self.study, np.fmin(self.low, other.low), np.fmax(self.high, other.high))
+        return self
 
 
 def _overview(
@@ -135,14 +140,18 @@ def _overview(
     if (rows := recipe.census.rows(partition)) is None:
         return None
     study, model_frame = recipe.study(rows)
-    present = np.flatnonzero(np.diff(study.bounds))
-    low, high = np.full((2, 2, study.n_envs), np.nan)
-    for side, model in enumerate((study.treatment, study.outcome)):
-        low[side, present] = np.minimum.reduceat(model.response.values, study.bounds[present])
-        high[side, present] = np.maximum.reduceat(model.response.values, study.bounds[present])
+    ranges = Ranges.of([model.response.values for model in study.models], study.bounds)
+    names = [name for traits in recipe.census.request.read[2:] for name in traits.columns]
+    trait_ranges = Ranges.of([rows.table.columns[name].values for name in names], study.bounds)
     formulas = recipe.census.request.formulas
     change = slopes(model_frame, *formulas, study.treatment.response, study.row_weights)
-    return _Overview(_without_rows(study), low, high), change, histograms_of(study, descriptives)
+    return (
+        _Overview(_without_rows(study)),
+        ranges,
+        trait_ranges,
+        change,
+        histograms_of(study, descriptives),
+    )
 
 
 def _without_rows(study: Study) -> Study:

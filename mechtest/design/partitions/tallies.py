@@ -118,7 +118,8 @@ _BINS = MAX_GAP + 2
 class Histogram:
     """For each bin of a column's range: its least and greatest values, and the rows at each.
 
-    That is enough to find a code such as 999999.
+    That is enough to find a code such as 999999. Where no value is negative, the bins are
+    even in the logarithm, so that a long tail keeps its shape.
     """
 
     ends: Floats
@@ -127,7 +128,12 @@ class Histogram:
 
     @classmethod
     def of(cls, values: Floats, descriptives: Descriptives) -> Histogram:
-        share = (values / 2 - descriptives.low / 2) / (descriptives.high / 2 - descriptives.low / 2)
+        low, high = descriptives.low, descriptives.high
+
+        def place(x: Floats | float) -> Floats:
+            return np.asarray(np.log(x / high + 1e-15) if low >= 0 else x / 2)
+
+        share = (place(values) - place(low)) / (place(high) - place(low))
         bins = np.clip((share * _BINS).astype(np.intp), 0, _BINS - 1)
         ends = np.full((2, _BINS), [[np.inf], [-np.inf]])
         np.minimum.at(ends[0], bins, values)

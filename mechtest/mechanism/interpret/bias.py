@@ -16,6 +16,7 @@ from scipy.special import stdtrit
 from mechtest.arrays import Floats
 from mechtest.glm.linalg import apply, symmetric_power, transpose
 from mechtest.mechanism.interpret.effect import Effect, LinearPropensity, own_grams
+from mechtest.mechanism.traits import TraitRegression, Traits
 from mechtest.report.document import number
 
 ASSUMPTION = (
@@ -169,7 +170,9 @@ class _Instrument:
         How q_s moves with the same environment's α̂_s.
     """
 
-    def __init__(self, propensity: LinearPropensity, use_rates: bool) -> None:
+    def __init__(
+        self, propensity: LinearPropensity, use_rates: bool, traits: Traits | None
+    ) -> None:
         mechanism, spread = propensity.mechanism, propensity.covariance
         within = mechanism.within
         # One dispersion for all, so that a noisy environment counts as it does in the usual fit.
@@ -182,23 +185,27 @@ class _Instrument:
             along = weights @ constant
             level = np.maximum(along @ constant, self._floor * 1e-9)[:, None, None]
             weights = weights - along[:, :, None] * along[:, None, :] / level
-        self._weights = weights
-        self._mean_covariance, self.rank = symmetric_power(weights.sum(axis=0), -1, self._floor)
+        self._regression = TraitRegression(traits or Traits.constant(len(weights)), weights)
+        self.rank = symmetric_power(weights.sum(axis=0), -1, self._floor)[1]
         self.deviations = self.centre(mechanism.estimates)
         shrunken = self.centre(apply(weights, self.deviations) @ spread)
         self.values = apply(weights, shrunken)
         own = np.einsum("si,si->s", self.values, shrunken)
         self.leverage = own / max(own.sum(), 1e-300)
-        self.gain = (weights - weights @ self._mean_covariance @ weights) @ spread @ weights
+        self.gain = (
+            (weights - weights @ self._regression.fitted_covariance @ weights) @ spread @ weights
+        )
 
     def centre(self, values: Floats) -> Floats:
-        return values - self._mean_covariance @ apply(self._weights, values).sum(axis=0)
+        return self._regression.residuals(values[..., None])[..., 0]
 
     def times(self, values: Floats) -> Floats:
         return np.einsum("si,si->s", self.values, values)
 
 
-def fit_slope(effect: Effect, propensity: LinearPropensity, use_rates: bool) -> Slope:
+def fit_slope(
+    effect: Effect, propensity: LinearPropensity, use_rates: bool, traits: Traits | None
+) -> Slope:
     outcome, linear = effect.outcome, propensity.mechanism
     overlap = outcome.coordinates.project(linear.coordinates.design)
     grams = own_grams(outcome)
@@ -206,9 +213,9 @@ def fit_slope(effect: Effect, propensity: LinearPropensity, use_rates: bool) -> 
     usual = float(effect.contrast @ (common.theta + outcome.origin))
     if not use_rates and len(linear.term_names) == 1:
         return Slope(usual, effect.units, why_unbounded=_NO_COVARIATE)
-    instrument = _Instrument(propensity, use_rates)
+    instrument = _Instrument(propensity, use_rates, traits)
     within = linear.within
-    df = int(np.count_nonzero(within.df)) - 2
+    df = int(np.count_nonzero(within.df)) - 1 - (traits.rank if traits else 1)
     if df < 1 or not instrument.rank or instrument.leverage.max() > 1 - 1e-6:
         return Slope(usual, effect.units)
 
@@ -232,10 +239,14 @@ def fit_slope(effect: Effect, propensity: LinearPropensity, use_rates: bool) -> 
     # A sandwich over environments, plus the error in the curves, which all of them share.
     gradient = apply(transpose(common.covariates), instrument.values) - residual
     errors = (moved + estimate * strengths) / (1 - instrument.leverage)
+    if traits is not None:
+        errors *= ((len(errors) - 1) / traits.df) ** 0.5
     errors -= common.influence @ gradient.sum(axis=0)
-    changes = np.concatenate([_treatment_curve(effect)[..., None], outcome.curve_leakage], axis=2)
+    changes = np.concatenate(
+        [_treatment_curve(effect)[..., None], outcome.curve_leakage(outcome.between)], axis=2
+    )
     bend, curve = np.split(np.tensordot(gradient, changes - common.pooled(changes), axes=2), [1])
-    own_curve = np.tensordot(instrument.values, linear.curve_leakage, axes=2)
+    own_curve = np.tensordot(instrument.values, linear.curve_leakage(linear.between), axes=2)
     strength_variance = within.dispersion @ instrument.times(apply(noise, instrument.values))
     strength_variance += within.dispersion**2 @ np.einsum("sij,sji->s", own_noise, own_noise)
     return Slope(

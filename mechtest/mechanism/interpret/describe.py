@@ -21,6 +21,7 @@ _OPTIONS = {
     "cluster": "clustering",
     "offset": "an offset",
     "exposure": "exposure",
+    "shared": "terms with one coefficient for all environments",
     "offset_a": "an offset in the treatment model",
     "exposure_a": "exposure in the treatment model",
 }
@@ -121,12 +122,17 @@ def _methods(result: MechanismResult) -> list[str]:
         sentences.append(f"{fitted}.")
     else:
         sentences.append("Each supplied the estimates of its own treatment and outcome models.")
-    if setting.options:
-        used = [
-            _OPTIONS[option] + ("" if column == "array" else f" ({column})")
-            for option, column in setting.options.items()
-        ]
+    if setting.guards:
+        sentences.append(f"The fits also had {listing(setting.guards, len(setting.guards))}.")
+    used = [
+        _OPTIONS[option] + ("" if column == "array" else f" ({column})")
+        for option, column in setting.options.items()
+        if option in _OPTIONS
+    ]
+    if used:
         sentences.append(f"The analysis allowed for {listing(used, len(used))}.")
+    if allowed := setting.allowed:
+        sentences.append(f"Between environments it allowed for {listing(allowed, len(allowed))}.")
     statistics = "an omnibus statistic"
     if len(result._verdict.names) > 1:
         statistics = "the smaller p-value of an omnibus and a directed statistic"

@@ -10,11 +10,13 @@ from mechtest.arrays import Floats
 from mechtest.errors import OptionError
 from mechtest.glm.coordinates import Coordinates, ModelColumns, orthonormalise
 from mechtest.glm.families import Family
+from mechtest.glm.index import INDEX
 from mechtest.glm.linalg import symmetric_power
 from mechtest.glm.passes import CrossProducts
 from mechtest.mechanism.between import fit_between
-from mechtest.mechanism.evidence import Evidence, Mechanism, SampleDesign, flat_predictor
+from mechtest.mechanism.evidence import Evidence
 from mechtest.mechanism.setting import Setting
+from mechtest.mechanism.sides import Mechanism, SampleDesign
 
 # The outcome families in which intervals and power have been checked by simulation, and the
 # scale of the effect in each.
@@ -59,24 +61,6 @@ class Effect:
         """How far the modelled treatment moves in one unit: 1, or the gap between two values."""
         return float(self.contrast @ self.column)
 
-    @property
-    def score_per_unit(self) -> float:
-        """How much a typical row's score grows with its treatment: 1 for a canonical link."""
-        family = self.treatment.family
-        if family.is_linear:
-            return 1.0
-        start = np.full(2, flat_predictor(self.treatment.coordinates, 0, family))
-        at_zero, at_one = family.working(start, np.array([0.0, 1.0]))[1]
-        return float(at_one - at_zero)
-
-    @property
-    def mean_slope(self) -> float:
-        """The mean change in expected treatment for one unit of its linear predictor."""
-        coordinates, products = self.treatment.coordinates, self.treatment.products
-        size = coordinates.design.shape[1]
-        weight = np.einsum("sii->", products.grams[:, :size, :size]) / (size * products.sizes.sum())
-        return float(weight / self.score_per_unit)
-
 
 def effect_of(evidence: Evidence, setting: Setting) -> Effect:
     """The effect, or an error whose message completes "There is none, because ..."."""
@@ -98,6 +82,9 @@ def effect_of(evidence: Evidence, setting: Setting) -> Effect:
         raise OptionError("the treatment model has an offset or an exposure.")
     coordinates, values = outcome.coordinates, treatment.coordinates.columns.responses[:, 0]
     constant = np.eye(len(values))[0]
+    made_of = [coordinates.columns.term_variables[i] for i in coordinates.shared]
+    if not all(map(setting.treatment_columns.isdisjoint, made_of)):
+        raise OptionError(f"a term in {name} is shared. Leave it out of shared=.")
     if not _spans(coordinates, constant):
         raise OptionError("the outcome formula has no intercept.")
     if setting.unit_change is None or not _spans(coordinates, values - values[0] * constant):
@@ -126,10 +113,14 @@ def _covariates(treatment: Coordinates, outcome: Coordinates, setting: Setting) 
     columns, apart = outcome.columns, setting.treatment_columns.isdisjoint
     terms = [
         i
-        for i in outcome.kept
+        for i in outcome.fitted
         if apart(columns.term_variables[i]) and columns.term_names[i] != "Intercept"
     ]
-    flexible = [i for i, made_of in enumerate(columns.flexible_variables) if apart(made_of)]
+    flexible = [
+        i
+        for i, made_of in enumerate(columns.flexible_variables)
+        if apart(made_of) and made_of != INDEX
+    ]
     return replace(
         treatment.columns,
         term_names=("Intercept", *(columns.term_names[i] for i in terms)),
@@ -166,8 +157,8 @@ class LinearPropensity:
 def linear_propensity(evidence: Evidence, effect: Effect, setting: Setting) -> LinearPropensity:
     tested, columns = effect.treatment, effect.covariates
     sampling = evidence.sampling[0] if evidence.sampling else None
-    if tested.family.is_linear and set(tested.term_names) == set(columns.term_names):
-        return LinearPropensity(tested, _information(tested), tested.between.covariance, sampling)
+    if tested.family.is_linear and set(setting.treatment.fitted) == set(columns.term_names):
+        return LinearPropensity(tested, _information(tested), evidence.fits[0].covariance, sampling)
 
     grams, products = evidence.grams, tested.products
     assert grams is not None
@@ -189,10 +180,13 @@ def linear_propensity(evidence: Evidence, effect: Effect, setting: Setting) -> L
     if sampling is not None:
         # Both fits' errors come from the same sums of covariates times residuals.
         sampling = sampling @ own_grams(tested) @ overlap.T @ linear.within.inverse
-        sampling /= effect.score_per_unit
+        sampling /= tested.score_per_unit
     precision = information / linear.within.dispersion[:, None, None]
     return LinearPropensity(
-        linear, information, fit_between(linear.estimates, precision).covariance, sampling
+        linear,
+        information,
+        fit_between(linear.estimates, precision, evidence.traits).covariance,
+        sampling,
     )
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from mechtest.arrays import Bools
 from mechtest.errors import MechtestError, OptionError, check_flag
 from mechtest.mechanism.dependence import Verdict
-from mechtest.mechanism.evidence import Evidence, Mechanism
+from mechtest.mechanism.evidence import Evidence
 from mechtest.mechanism.interpret import influence, shape
 from mechtest.mechanism.interpret.bias import Bias, Slope, fit_slope
 from mechtest.mechanism.interpret.effect import Effect, effect_of, linear_propensity
@@ -21,6 +21,7 @@ from mechtest.mechanism.interpret.pairs import compare_pairs
 from mechtest.mechanism.interpret.power import LEAST_ALPHA, Design
 from mechtest.mechanism.interpret.terms import Points, points_of
 from mechtest.mechanism.setting import Setting
+from mechtest.mechanism.sides import Mechanism
 from mechtest.report.progress import track
 from mechtest.resampling import least_pvalue
 
@@ -78,8 +79,10 @@ class Findings:
 
     def bias(self, use_rates: bool, alpha: float) -> Bias:
         def make(evidence: Evidence) -> Slope:
-            effect = self._effect(evidence)
-            return fit_slope(effect, linear_propensity(evidence, effect, self._setting), use_rates)
+            plain = evidence.unweighted or evidence
+            effect = self._effect(plain)
+            propensity = linear_propensity(plain, effect, self._setting)
+            return fit_slope(effect, propensity, use_rates, plain.traits)
 
         slope = self._keep(("bias", use_rates), "The bias cannot be estimated", make)
         return slope.at(alpha, use_rates)

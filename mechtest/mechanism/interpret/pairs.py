@@ -59,10 +59,9 @@ def compare_pairs(
 def _in_terms(evidence: Evidence, points: tuple[Points, Points]) -> Dependence:
     """The test with a column for each term, whose squares sum to 1 over environments."""
     test = evidence.dependence
-    map_a = block_diag(
-        *(term_map(s) @ s.scores.unrotation / s.scores.weights for s in evidence.treatments)
-    )
-    map_y: Floats = term_map(evidence.outcome) @ evidence.outcome.scores.unrotation
+    sides = zip(evidence.treatments, evidence.scores, strict=False)
+    map_a = block_diag(*(term_map(side) @ own.unrotation / own.weights for side, own in sides))
+    map_y: Floats = term_map(evidence.outcome) @ evidence.scores[-1].unrotation
     treatment, outcome = test.treatment, test.outcome - test.outcome.mean(axis=0)
     map_a, map_y = _rescaled(map_a, treatment, points[0]), _rescaled(map_y, outcome, points[1])
     return replace(
@@ -71,6 +70,7 @@ def _in_terms(evidence: Evidence, points: tuple[Points, Points]) -> Dependence:
         outcome=outcome @ map_y.T,
         curve_error=map_y @ test.curve_error,
         sampling=map_y @ np.broadcast_to(test.sampling, test.observed.shape) @ map_a.T,
+        directed=None,
     )
 
 
@@ -85,7 +85,7 @@ def _null_draws(test: Dependence, n_resamples: int, progress: bool | None) -> It
     """Batches of null products, each over its own √Σx²r²."""
     rng = np.random.default_rng(0)
     grid = _WithSquares(rng, len(test.outcome), n_resamples)
-    for products in track(test.null_products(rng, grid), label="Pairs", progress=progress):
+    for products, _ in track(test.null_products(rng, grid), label="Pairs", progress=progress):
         yield _studentise(products, grid.squares, len(test.outcome))
 
 

@@ -147,7 +147,7 @@ def _forest(
         only_there = term in setting.treatment.columns and term not in setting.outcome.columns
         model = "treatment" if only_there else "outcome"
     check_choice("model", model, models)
-    terms = models[model].columns
+    terms = models[model].own_columns
     if term is None:
         # A term that the treatment model lacks is, as a rule, the treatment's own.
         own = [t for t in terms if t not in setting.treatment.terms and t != "Intercept"]

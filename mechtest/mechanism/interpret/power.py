@@ -1,7 +1,7 @@
 """The chance that a study's design detects a bias of a given size.
 
-Coefficients are simulated, not rows, with this study's precisions. The same draws serve every
-bias, so the curve is smooth.
+The environments keep the treatment scores that they have, and their outcome coefficients are
+simulated with this study's precisions. The same draws serve every bias, so the curve is smooth.
 """
 
 from __future__ import annotations
@@ -17,11 +17,13 @@ import numpy as np
 from mechtest.arrays import Floats, Ints
 from mechtest.errors import OptionError
 from mechtest.glm.linalg import apply, symmetric_power, transpose
-from mechtest.mechanism.balance import balanced, expected_sizes
+from mechtest.mechanism.balance import expected_sizes
 from mechtest.mechanism.between import PRIOR_ENVIRONMENTS, Between, Scores, fit_between, pool, score
-from mechtest.mechanism.dependence import Dependence, match
+from mechtest.mechanism.dependence import HANDICAPS, Dependence, match
+from mechtest.mechanism.directed import empirical_share
 from mechtest.mechanism.evidence import Evidence
 from mechtest.mechanism.interpret.effect import Effect
+from mechtest.mechanism.traits import Traits
 from mechtest.report.progress import track
 from mechtest.resampling import least_pvalue, permutations, shared_pvalues
 
@@ -33,98 +35,140 @@ _BATCH = 2**21  # numbers in one batch of studies
 _MOST_KEPT = 4  # batches that a search keeps, rather than draw them for each bias
 _LARGEST = 2.0**16  # in units of bias. Power has long stopped rising, and rounding would set in
 
-_Batch = tuple[Floats, Floats, Floats, Ints]
+_Batch = tuple[Floats, Floats, Ints]
 
 
-@dataclass(frozen=True, eq=False)
-class _SimulatedModel:
-    """One side of a design: the precisions, the Ω that the test would use, and the true one."""
+def _true_spread(fit: Between) -> Floats:
+    """A square root of the covariance of the true coefficients.
 
-    precision: Floats
-    covariance: Floats
-    spread: Floats
-
-    @classmethod
-    def of(cls, precision: Floats, fit: Between) -> _SimulatedModel:
-        # The prior overstates a small Ω. A moment step does not, but can be negative in some
-        # directions; only cutting those off would overstate it again, so the trace is kept.
-        scores = score(fit)
-        values, vectors = np.linalg.eigh(
-            scores.rotation @ fit.moment_covariance @ scores.rotation.T
-        )
-        kept = np.maximum(values, 0)
-        kept *= max(values.sum(), 0) / max(kept.sum(), 1e-300)
-        return cls(precision, fit.covariance, scores.unrotation @ vectors * np.sqrt(kept))
-
-    def draw(self, rng: np.random.Generator, noise: Floats, count: int) -> tuple[Floats, Floats]:
-        """True coefficients and their estimates, each (environments, terms, studies)."""
-        normal = rng.standard_normal((2, *noise.shape[:2], count))
-        true = self.spread @ normal[0]
-        return true, true + noise @ normal[1]
-
-    def scoring(self, extra: Floats | float = 0.0) -> tuple[Between, Scores]:
-        fit = pool(np.zeros(self.precision.shape[:2]), self.precision, self.covariance + extra)
-        return fit, score(fit)
+    The prior overstates a small Ω. A moment step does not, but can be negative in some
+    directions; only cutting those off would overstate it again, so the trace is kept.
+    """
+    scores = score(fit)
+    values, vectors = np.linalg.eigh(scores.rotation @ fit.moment_covariance @ scores.rotation.T)
+    kept = np.maximum(values, 0)
+    kept *= max(values.sum(), 0) / max(kept.sum(), 1e-300)
+    return np.asarray(scores.unrotation @ vectors * np.sqrt(kept))
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A study without its own confounding. ``shift`` is how one unit of bias moves γ with α."""
+    """A study without its own confounding.
 
-    treatment: _SimulatedModel
-    outcome: _SimulatedModel
-    overlap: Floats
-    shift: Floats
+    Attributes
+    ----------
+    treatment
+        The treatment's scores.
+    shifts, expected, doubt
+        c_s as the test has it; the mean of the true shift for one unit of bias; and a square root
+        of that shift's covariance, since an environment's true treatment mechanism is not known.
+    precision, covariance, spread
+        The outcome's H_s, the Ω that the test would use, and a square root of the true one.
+    efficiency
+        The share of a bias that is left after correlated environments have widened the null draws.
+    """
+
+    treatment: Scores
+    shifts: Floats
+    expected: Floats
+    doubt: Floats
+    precision: Floats
+    covariance: Floats
+    spread: Floats
+    traits: Traits | None
+    efficiency: float
 
     @classmethod
     def of(cls, evidence: Evidence, effect: Effect) -> Design:
-        treatment, outcome = effect.treatment, effect.outcome
-        shift = evidence.overlap * (effect.mean_slope / effect.step)
+        assert evidence.shifts is not None
+        treatment, outcome, traits = effect.treatment, effect.outcome, evidence.traits
+        shifts, fit_a, fit_y = evidence.shifts[0], evidence.fits[0], evidence.fits[-1]
         # Left in, the study's own confounding would make this "observed power".
-        moved = (treatment.between.shrunken - treatment.between.mean) @ shift.T
-        centred = outcome.between.centre(moved[..., None])[..., 0]
-        size = float(np.vdot(centred, apply(outcome.between.weights, centred)))
-        slope = np.vdot(centred, outcome.between.pulls) / max(size, 1e-300)
-        cleared = fit_between(outcome.estimates - slope * moved, outcome.precision)
+        centred = fit_y.centre(shifts[..., None])[..., 0]
+        size = float(np.vdot(centred, apply(fit_y.weights, centred)))
+        slope = np.vdot(centred, fit_y.pulls) / max(size, 1e-300)
+        cleared = fit_between(outcome.estimates - slope * shifts, outcome.precision, traits)
+
+        root = _true_spread(fit_a)
+        true = pool(treatment.estimates, treatment.precision, root @ root.T, traits)
+        change = treatment.estimates - true.deviations + true.pulls @ true.covariance
+        change -= treatment.between.shrunken
+        unknown = np.eye(len(root)) - root.T @ true.weights @ root
+        moves = -treatment.slopes[:, None, None] * evidence.overlap
+        unit = evidence.bias_share / effect.step
+        alone = 1.0 if traits is None else (len(shifts) - 1) / traits.df
         return cls(
-            _SimulatedModel.of(treatment.precision, treatment.between),
-            _SimulatedModel.of(outcome.precision, cleared),
-            evidence.overlap,
-            shift,
+            evidence.scores[0],
+            shifts,
+            (shifts + apply(moves, change)) * unit,
+            moves @ root @ symmetric_power(unknown, 0.5)[0] * unit,
+            outcome.precision,
+            cleared.covariance,
+            _true_spread(cleared),
+            traits,
+            alone**0.5 / evidence.dependence.widening[1],
         )
 
     @property
     def n_envs(self) -> int:
-        return len(self.outcome.precision)
+        return len(self.precision)
 
     @property
-    def _efficiency(self) -> float:
+    def _acted_on(self) -> float:
         """The share of a bias that the test acts on.
 
         Simulated studies are scored with a known Ω, and a real one with an estimate. Its error
         grows with the terms, and shrinks with many environments or, through the prior, few.
         """
         error = self.n_envs / (self.n_envs + PRIOR_ENVIRONMENTS) ** 2
-        return (1 + _COST_PER_TERM * len(self.overlap) * error) ** -0.5
+        return float(self.efficiency * (1 + _COST_PER_TERM * len(self.covariance) * error) ** -0.5)
+
+    def _scoring(self, extra: Floats | float = 0.0) -> tuple[Between, Scores]:
+        fit = pool(
+            np.zeros(self.shifts.shape), self.precision, self.covariance + extra, self.traits
+        )
+        return fit, score(fit)
+
+    @cached_property
+    def _shift_covariance(self) -> Floats:
+        """How much one unit of bias adds to Ω."""
+        centred = self._scoring()[0].centre(self.expected[..., None])
+        both = np.concatenate([centred, self.doubt], axis=2)
+        return np.asarray((both @ transpose(both)).mean(axis=0))
 
     @cached_property
     def _unit(self) -> float:
         """The bias whose shift, summed over environments, is as large as one's outcome spread."""
-        true_shift = self.outcome.scoring()[1].rotation @ self.shift @ self.treatment.spread
-        size = float(np.linalg.norm(true_shift)) * self.n_envs**0.5
-        return 1 / size if size else math.inf
+        rotation = self._scoring()[1].rotation
+        size = float(np.vdot(rotation @ self._shift_covariance, rotation)) * self.n_envs
+        return size**-0.5 if size > 0 else math.inf
 
     def resized(self, n_envs: int) -> Design:
-        """The design with so many environments, evenly taken from these in order of precision."""
-        order = np.argsort(np.einsum("sii->s", self.outcome.precision))
+        """The design with so many environments, evenly taken from these in order of their lean."""
+        fit, scores = self._scoring()
+        order = np.argsort(
+            ((scores.loadings @ fit.centre(self.shifts[..., None])) ** 2).sum((1, 2))
+        )
         chosen = order[((np.arange(n_envs) + 0.5) * (self.n_envs / n_envs)).astype(int)]
-        sides = [replace(s, precision=s.precision[chosen]) for s in (self.treatment, self.outcome)]
-        if any(symmetric_power(s.precision.sum(axis=0), 1)[1] < len(s.covariance) for s in sides):
+        precision, traits = self.precision[chosen], self.traits and self.traits.select(chosen)
+        is_singular = symmetric_power(precision.sum(axis=0), 1)[1] < len(self.covariance)
+        if is_singular or (traits and traits.df < 1):
             raise OptionError(
                 f"n_envs={n_envs} environments like these could not estimate every term between "
                 "them. Plan for more."
             )
-        return replace(self, treatment=sides[0], outcome=sides[1])
+        own = self.treatment
+        return replace(
+            self,
+            treatment=replace(
+                own, predictions=own.predictions[chosen], information=own.information[chosen]
+            ),
+            shifts=self.shifts[chosen],
+            expected=self.expected[chosen],
+            doubt=self.doubt[chosen],
+            precision=precision,
+            traits=traits,
+        )
 
     def power(self, biases: Floats, alpha: float, progress: bool | None = False) -> Floats:
         """The share of simulated studies that the test rejects, at each bias."""
@@ -134,44 +178,41 @@ class Design:
         if least_pvalue(self.n_envs) > alpha:
             return np.zeros(len(biases))
         largest = _LARGEST * self._unit if math.isfinite(self._unit) else 0.0
-        biases = np.minimum(np.abs(biases) * self._efficiency, largest)
-        fit_a, scores_a = self.treatment.scoring()
-        true_shift = self.shift @ self.treatment.spread
-        scorings = [self.outcome.scoring(b**2 * true_shift @ true_shift.T) for b in biases]
+        biases = np.minimum(np.abs(biases) * self._acted_on, largest)
+        scorings = [self._scoring(bias**2 * self._shift_covariance) for bias in biases]
         found: list[list[Floats]] = [[] for _ in biases]
-        for true_a, drawn_a, drawn_y, orders in studies:
-            values_a = scores_a.shrinkage @ fit_a.centre(drawn_a)
-            moved = self.shift @ true_a
+        for shifts, drawn, orders in studies:
             for batches, bias, (fit, scores) in zip(found, biases, scorings, strict=True):
-                values = scores.loadings @ fit.centre(drawn_y - bias * moved)
-                test = match([scores_a], scores, self.overlap, values[..., :0], 0.0)
-                x, r = balanced(values_a, values, expected_sizes([scores_a], scores))
-                batches.append(_statistics(test, x, r, orders))
+                leans = (scores.loadings @ fit.centre(self.shifts[..., None]))[..., 0]
+                values = scores.loadings @ fit.centre(drawn + bias * shifts)
+                test = match([self.treatment], scores, values[..., :0], 0.0, self.traits)
+                sizes = expected_sizes([self.treatment], scores)
+                test = replace(test, outcome=values.transpose(2, 0, 1) / sizes[:, None])
+                batches.append(_statistics(test, leans, values, scores.projectors, orders))
         rates = []
         for batches in found:
             statistics = np.concatenate(batches, axis=2)
             null = statistics[:, 1:].reshape(len(statistics), -1)
-            rates.append(np.mean(shared_pvalues(statistics[:, 0], null) <= alpha))
+            rates.append(np.mean(shared_pvalues(statistics[:, 0], null, HANDICAPS) <= alpha))
         return np.array(rates)
 
     def _batching(self, alpha: float) -> tuple[int, int]:
         """The random matchings of each study, and the studies in a batch."""
         shuffles = math.ceil(_NULL_TAIL / (alpha * N_STUDIES))
-        size = self.n_envs * (sum(self.overlap.shape) + shuffles) + self.overlap.size
+        _, terms_y, terms_a = self.doubt.shape
+        size = self.n_envs * (terms_y + terms_a + shuffles) + terms_y * terms_a
         return shuffles, max(_BATCH // size, 1)
 
     def _studies(self, alpha: float, progress: bool | None = False) -> Iterator[_Batch]:
-        """Batches of true and estimated α, unconfounded γ̂, and random matchings of the two."""
-        rng = np.random.default_rng(0)
-        noise_a, noise_y = (
-            symmetric_power(s.precision, -0.5)[0] for s in (self.treatment, self.outcome)
-        )
+        """Batches of true shifts, of unconfounded γ̂, and of random matchings."""
+        rng, noise = np.random.default_rng(0), symmetric_power(self.precision, -0.5)[0]
         shuffles, step = self._batching(alpha)
         for first in track(range(0, N_STUDIES, step), label="Power", progress=progress):
             count = min(step, N_STUDIES - first)
             orders = permutations(rng, shuffles * count, self.n_envs).reshape(shuffles, count, -1)
-            true_a, drawn_a = self.treatment.draw(rng, noise_a, count)
-            yield true_a, drawn_a, self.outcome.draw(rng, noise_y, count)[1], orders
+            true, error = rng.standard_normal((2, *self.shifts.shape, count))
+            unknown = self.doubt @ rng.standard_normal((self.n_envs, self.doubt.shape[2], count))
+            yield self.expected[..., None] + unknown, self.spread @ true + noise @ error, orders
 
     def detectable(self, target: float, alpha: float, progress: bool | None = False) -> float:
         """The bias at which power reaches the target; infinite if none does."""
@@ -196,14 +237,26 @@ class Design:
         return float(unit * 2 ** (low + max(share, 0) * (high - low)))
 
 
-def _statistics(test: Dependence, treatment: Floats, outcome: Floats, orders: Ints) -> Floats:
+def _statistics(
+    test: Dependence, leans: Floats, values: Floats, projectors: Floats, orders: Ints
+) -> Floats:
     """(statistics, matchings, studies), with the true matching first.
 
-    Each is divided by its permutation mean, so that all studies share one null distribution.
+    Each is scaled as in the test, so that all studies share one null distribution. ``test`` has a
+    stack of balanced outcome scores, and ``values`` are the same before they were balanced.
     """
-    x, r = (np.ascontiguousarray(each.transpose(2, 0, 1)) for each in (treatment, outcome))
-    means = replace(test, treatment=x, outcome=r).permutation_means()
-    own = np.arange(len(x))[:, None]
-    matched = chain([x], (x[own, order] for order in orders))
-    products = ((transpose(r) @ each).transpose(1, 2, 0) for each in matched)
-    return np.stack([test.statistics(each) / means for each in products], axis=1)
+    r, plain = map(np.ascontiguousarray, (test.outcome, values.transpose(2, 0, 1)))
+    mean, share = test.omnibus_mean(), empirical_share(len(leans))
+    # Other matchings differ little in this part of the variance, which is taken at its mean.
+    own = np.einsum("si,sij,sj->", leans, projectors, leans)
+    other = np.vdot(leans.T @ leans, projectors.mean(axis=0))
+    found = []
+    for order, widening, expected in chain(
+        [(slice(None), 1.0, own)], ((order, test.widening[0], other) for order in orders)
+    ):
+        products = (transpose(r) @ test.treatment[order]).transpose(1, 2, 0)
+        terms = np.einsum("...i,...i->...", plain, leans[order])
+        variance = np.maximum((1 - share) * expected + share * (terms**2).sum(axis=1), 1e-300)
+        pair = test.omnibus(products) / mean, terms.sum(axis=1) ** 2 / variance
+        found.append(np.array(pair) * widening**2)
+    return np.stack(found, axis=1)

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from mechtest.arrays import Floats
+from mechtest.glm.index import INDEX
 from mechtest.glm.linalg import symmetric_power
-from mechtest.mechanism.evidence import Mechanism
+from mechtest.mechanism.sides import Mechanism
 from mechtest.mechanism.within import regress
 
 LEVEL = 0.01  # for all of a study's tests together
@@ -33,8 +34,11 @@ def blocks_of(mechanism: Mechanism) -> dict[tuple[str, ...], Floats]:
     weighted = coordinates.pooled @ candidates
     sizes = np.sqrt(np.maximum(np.einsum("ij,ij->j", candidates, weighted), 1e-300))
     inside = coordinates.flexible.T @ weighted / sizes
+    inside[: mechanism.products.n_shared] = 0
     blocks = {}
     for variables in dict.fromkeys(filter(None, made_of) if len(inside) else ()):
+        if variables == INDEX:
+            continue
         own = inside[:, [each == variables for each in made_of]]
         vectors, lengths, _ = np.linalg.svd(own, full_matrices=False)
         if lengths[0] > 1e-4:
@@ -75,17 +79,18 @@ def check_curves(
         pvalue = min(float(chdtrc(rank, statistic)) * n_tests, 1.0) if rank else 1.0
         return Curve(variables, statistic, int(rank), pvalue)
 
+    def given(
+        basis: Floats, blocks: dict[tuple[str, ...], Floats]
+    ) -> dict[tuple[str, ...], Floats]:
+        inverse = symmetric_power(basis.T @ information @ basis, -1, floor)[0]
+        taken = basis @ inverse @ basis.T @ information
+        return {name: block - taken @ block for name, block in blocks.items()}
+
+    blocks = given(np.eye(len(score), products.n_shared), blocks)
     found: list[Curve] = []
     while True:
         curves = sorted(map(test, blocks, blocks.values()), key=lambda c: (c.pvalue, -c.statistic))
         if len(found) == _MOST_FOUND - 1 or not curves or curves[0].pvalue > LEVEL:
             return found + curves
         found.append(curves[0])
-        basis = blocks[curves[0].variables]
-        taken = (
-            basis
-            @ symmetric_power(basis.T @ information @ basis, -1, floor)[0]
-            @ basis.T
-            @ information
-        )
-        blocks = {name: b - taken @ b for name, b in blocks.items() if name != curves[0].variables}
+        blocks = given(blocks.pop(curves[0].variables), blocks)

@@ -11,8 +11,8 @@ import pandas as pd
 from mechtest.arrays import Bools, Floats
 from mechtest.glm.environments import Coefficients
 from mechtest.glm.linalg import symmetric_power
-from mechtest.mechanism.evidence import Mechanism, SiteEstimates
 from mechtest.mechanism.setting import Setting
+from mechtest.mechanism.sides import Mechanism, SiteEstimates
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ def points_of(*sides: SiteEstimates) -> Points:
         spread = to_terms @ covariance
         lacking = np.linalg.norm(spread @ side.precision - to_terms, axis=2)
         missing = np.where(lacking > 1e-4 * np.linalg.norm(to_terms, axis=1), np.nan, 0.0)
-        estimates.append((side.estimates + side.origin) @ to_terms.T + missing)
+        estimates.append((side.estimates + side.reported_origin) @ to_terms.T + missing)
         errors.append(np.sqrt(np.maximum((spread * to_terms).sum(axis=2), 0)) + missing)
     return Points(np.hstack(estimates), np.hstack(errors))
 
@@ -72,7 +72,7 @@ def pooled_spread(sides: Sequence[SiteEstimates]) -> Floats:
         fit, to_terms = side.between, side.to_terms
         covariances = fit.moment_covariance, fit.total_covariance - fit.covariance
         variances = [np.einsum("ij,ij->i", to_terms @ each, to_terms) for each in covariances]
-        parts.append([to_terms @ (fit.mean + side.origin), *variances])
+        parts.append([to_terms @ (fit.mean + side.reported_origin), *variances])
     return np.hstack(parts)
 
 

@@ -137,7 +137,7 @@ class Interpretable(ABC):
             return design
         if not isinstance(n_envs, Integral) or n_envs < 2:
             raise OptionError(f"n_envs must be a whole number of at least 2; got {n_envs!r}.")
-        check_size(n_envs, len(design.overlap))
+        check_size(n_envs, len(design.covariance))
         return design.resized(int(n_envs))
 
     @property
