@@ -48,6 +48,7 @@ SCENARIOS: dict[str, Scenario] = {
     "counts": partial(cohort, outcome="count"),
     "survey": partial(continuous, survey=True),
     "clinics": partial(continuous, cluster_size=10),
+    "clinic-slopes": partial(cohort, strength=0.5, cluster_size=20, cluster_slopes=0.25),
     "survey-clinics-deaths": partial(
         cohort, survey=True, cluster_size=8, outcome="binary", strength=0.8
     ),

@@ -123,6 +123,7 @@ def cohort(
     noise_growth: float = 0.0,
     survey: bool = False,
     cluster_size: int = 1,
+    cluster_slopes: float = 0.0,
     rng: Seed = 0,
 ) -> SimulatedStudy:
     """A cohort from states of unequal size, with age, sex and body-mass index as covariates.
@@ -166,6 +167,9 @@ def cohort(
         Whether rows are sampled with unequal chances, which the column ``weight`` undoes.
     cluster_size : int
         Above 1, rows come in correlated groups of this size, named by the column ``clinic``.
+    cluster_slopes : float
+        The SD of each clinic's own slopes: on every covariate, independently in the two
+        mechanisms, and on the treatment. For comparison, the slope on age is about 0.5.
     rng : int, Generator, SeedSequence or None
         The source of randomness.
 
@@ -190,6 +194,8 @@ def cohort(
         raise OptionError(f"baseline must be above 0, and a risk below 1, not {baseline!r}.")
     if noise_growth and outcome != "continuous":
         raise OptionError("noise_growth needs outcome='continuous'.")
+    if cluster_slopes and cluster_size == 1:
+        raise OptionError("cluster_slopes needs a cluster_size above 1.")
 
     rng = np.random.default_rng(rng)
     people = draw_people(
@@ -210,11 +216,20 @@ def cohort(
     def by_state(mean: Any, sd: Any) -> Floats:
         return (mean + sd * shaped(rng.normal(size=(n_envs, len(mean)))))[people.state]
 
+    def by_clinic(columns: Floats) -> Floats | float:
+        """What the clinics' own slopes on these columns add. Without any, nothing is drawn."""
+        if not cluster_slopes:
+            return 0.0
+        clinic = people.data["clinic"].to_numpy() - 1
+        slopes = rng.normal(0, cluster_slopes, (clinic.max() + 1, columns.shape[1]))
+        return np.einsum("ij,ij->i", columns, slopes[clinic])
+
     def mechanism(mean: list[float], sd: list[float], spread: float = 1.0) -> Floats:
         marker = [1 / np.sqrt(n_markers or 1)] * n_markers
         means = np.append(mean, 0.3 * np.array(marker))
         sds = np.append(sd, 0.1 * np.array(marker))
         linear = np.einsum("ij,ij->i", people.design, by_state(means, spread * sds))
+        linear += by_clinic(people.design[:, 1:])
         return linear + (0.3 * (age**2 - 1) if curve == "age" else 0)
 
     propensity = [
@@ -227,6 +242,7 @@ def cohort(
     untreated = mechanism([0.0, 0.6, -0.25, 0.35], [0.25, 0.1, 0.1, 0.05], outcome_spread)
     benefits = by_state([-0.4, -0.7], 0.1 * outcome_spread)
     slope = benefits[:, 0] + (0.25 * age if curve == "interaction" else 0)
+    slope += by_clinic(people.design[:, :1])
     bend = 0.08 if curve == "dose" else 0.0
     predictor = untreated + slope * a + bend * a**2 + confounded * strength * people.frailty
     if treatment == "three-arm":

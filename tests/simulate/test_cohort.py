@@ -51,6 +51,17 @@ def test_clinics_are_correlated_and_lie_within_states():
     assert np.corrcoef(residuals[::2], residuals[1::2])[0, 1] == pytest.approx(0.4, abs=0.03)
 
 
+@pytest.mark.parametrize("spread", [0, 0.5])
+def test_clinics_have_slopes_of_their_own(spread):
+    study = cohort(cluster_size=500, cluster_slopes=spread, **ONE_STATE)
+    clinics = [rows for _, rows in study.data.groupby("clinic")]
+    on_age = [smf.ols(study.formula_a, rows).fit().params["age"] for rows in clinics]
+    on_dose = [smf.ols(study.formula_y, rows).fit().params["dose"] for rows in clinics]
+    # The mechanisms' units are 11 years, 10 mg and 8 mmHg.
+    assert np.std(on_age) * 11 / 10 == pytest.approx(spread, abs=0.12)
+    assert np.std(on_dose) * 10 / 8 == pytest.approx(spread, abs=0.12)
+
+
 def test_noise_grows_with_the_dose():
     study = cohort(noise_growth=0.4, outcome_spread=0, **ONE_STATE)
     data = study.data
@@ -107,6 +118,7 @@ def test_confounding_changes_only_the_outcome(options):
         {"n_rows": 2.5},
         {"baseline": 1, "outcome": "binary"},
         {"noise_growth": 1, "outcome": "count"},
+        {"cluster_slopes": 0.3},
     ],
 )
 def test_bad_options_are_named(options):
