@@ -12,7 +12,7 @@ from scipy.special import expit, ndtr, softmax
 
 from mechtest.arrays import Floats, Ints, Seed
 from mechtest.errors import OptionError, check_choice
-from mechtest.simulate.studies import SimulatedStudy, check_counts, skew
+from mechtest.simulate.studies import SimulatedStudy, check_counts, codes, skew
 
 _FEWEST_ROWS = 10
 _WITHIN_CLINIC_CORRELATION = 0.4
@@ -38,16 +38,19 @@ def draw_people(
     rng: np.random.Generator,
     *,
     n_envs: int,
-    n_rows: int,
+    n_rows: int | Ints,
     size_spread: float,
-    n_markers: int,
-    case_mix: float,
-    survey: bool,
-    cluster_size: int,
+    n_markers: int = 0,
+    case_mix: float = 0.0,
+    survey: bool = False,
+    cluster_size: int = 1,
 ) -> People:
-    """Draw a population, and from it the sample. The options are those of `cohort`."""
+    """Draw a population, and from it the sample.
+
+    The options are those of `cohort`, but ``n_rows`` may also be given for each state.
+    """
     sizes = np.rint(n_rows * rng.lognormal(0, size_spread, n_envs)).astype(int)
-    sizes = np.maximum(sizes, min(n_rows, _FEWEST_ROWS)) * (2 if survey else 1)
+    sizes = np.maximum(sizes, np.minimum(n_rows, _FEWEST_ROWS)) * (2 if survey else 1)
     state = np.repeat(np.arange(n_envs), sizes)
     total = len(state)
     opens_clinic = (np.arange(total) - (sizes.cumsum() - sizes)[state]) % cluster_size == 0
@@ -66,10 +69,9 @@ def draw_people(
     frailty = case_mix * rng.normal(size=n_envs)[state] + person()
     chance_a, chance_y = person(), person()
 
-    labels = np.array([f"S{s:0{len(str(n_envs))}}" for s in range(1, n_envs + 1)])
     data = pd.DataFrame(
         {
-            "state": labels[state],
+            "state": codes("S", n_envs)[state],
             "age": age,
             "sex": np.where(female, "female", "male"),
             "bmi": bmi,
@@ -99,7 +101,7 @@ Outcome = Literal["continuous", "binary", "count"]
 Curve = Literal["age", "dose", "interaction"]
 
 # One unit of each mechanism is this many milligrams, or millimetres of mercury.
-_MG, _MMHG = 10.0, 8.0
+MG, MMHG = 10.0, 8.0
 # Counts grow exponentially, so their mechanism is damped to keep rates plausible.
 _LOG_RATE = 0.4
 _ARMS = np.array(["control", "drug", "surgery"])
@@ -237,7 +239,7 @@ def cohort(
         for _ in range(2 if treatment == "three-arm" else 1)
     ]
     noise_a, noise_y = rng.lognormal(0, 0.2, (2, n_envs))[:, people.state]
-    a, recorded = _treat(treatment, propensity, people, noise_a * shaped(people.chance_a))
+    a, recorded = treat(treatment, propensity, people, noise_a * shaped(people.chance_a))
 
     untreated = mechanism([0.0, 0.6, -0.25, 0.35], [0.25, 0.1, 0.1, 0.05], outcome_spread)
     benefits = by_state([-0.4, -0.7], 0.1 * outcome_spread)
@@ -249,7 +251,7 @@ def cohort(
         predictor += (a == 2) * (benefits[:, 1] - 2 * benefits[:, 0])
     effect = slope + bend * (2 * a if treatment == "continuous" else 1)
     noise = noise_y**outcome_spread * np.exp(noise_growth * a) * shaped(people.chance_y)
-    observed, unit = _observe(outcome, predictor, people, noise, baseline, rng)
+    observed, unit = observe(outcome, predictor, people, noise, baseline, rng)
 
     covariates = " + ".join(["age", "sex", "bmi", *people.data.filter(like="marker")])
     options = {"family_y": "poisson", "exposure": "years"} if outcome == "count" else {}
@@ -263,18 +265,18 @@ def cohort(
         options=options,
         confounded=bool(confounded and strength),
         effect=float(np.average(effect, weights=people.data.get("weight")))
-        * (unit / _MG if treatment == "continuous" else unit),
+        * (unit / MG if treatment == "continuous" else unit),
         hidden=pd.Series(people.frailty, name="frailty"),
     )
 
 
-def _treat(
+def treat(
     kind: Treatment, propensity: Sequence[Floats], people: People, noise: Floats
 ) -> tuple[Floats, pd.Series]:
     """The treatment on the mechanism's scale, and as it is recorded."""
     if kind == "continuous":
         dose = propensity[0] + noise
-        return dose, pd.Series(100 + _MG * dose, name="dose")
+        return dose, pd.Series(100 + MG * dose, name="dose")
     chances = softmax([np.zeros(len(noise)), *propensity], axis=0)
     arm = (ndtr(people.chance_a) > chances.cumsum(axis=0)[:-1]).sum(axis=0)
     recorded = (
@@ -283,7 +285,7 @@ def _treat(
     return arm.astype(float), recorded
 
 
-def _observe(
+def observe(
     kind: Outcome,
     predictor: Floats,
     people: People,
@@ -293,7 +295,7 @@ def _observe(
 ) -> tuple[pd.DataFrame, float]:
     """The outcome's columns, and what one unit of the predictor is on its model's scale."""
     if kind == "continuous":
-        return pd.DataFrame({"sbp": 135 + _MMHG * (predictor + noise)}), _MMHG
+        return pd.DataFrame({"sbp": 135 + MMHG * (predictor + noise)}), MMHG
     if kind == "binary":
         risk = expit(np.log(baseline / (1 - baseline)) + predictor)
         return pd.DataFrame({"died": (ndtr(-people.chance_y) < risk).astype(int)}), 1.0

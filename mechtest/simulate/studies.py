@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -40,7 +41,7 @@ class SimulatedStudy:
     formula_a: str
     formula_y: str
     data: pd.DataFrame = field(repr=False)
-    env: str
+    env: str | list[str]
     options: Mapping[str, Any] = field(default_factory=dict)
     confounded: bool
     effect: float
@@ -108,9 +109,14 @@ def numbered(stem: str, count: int) -> list[str]:
     return [f"{stem}{position}" for position in range(1, count + 1)]
 
 
+def codes(stem: str, count: int) -> np.ndarray:
+    """The labels S01, S02, ... for the stem S, padded so that they sort in order."""
+    return np.array([f"{stem}{number:0{len(str(count))}}" for number in range(1, count + 1)])
+
+
 def skew(normal: Floats) -> Floats:
     """Standard normal draws as log-normal ones, still with mean 0 and variance 1."""
-    return (np.exp(normal) - np.exp(0.5)) / np.sqrt(np.e * (np.e - 1))
+    return (np.exp(normal) - np.exp(0.5)) / np.sqrt(math.e * (math.e - 1))
 
 
 def standardised(covariates: pd.DataFrame) -> pd.DataFrame:
