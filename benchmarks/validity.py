@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks.harness import chosen, print_table
-from mechtest import OptionError
+from mechtest import OptionError, simulate
 from mechtest.simulate import SimulatedStudy, cohort, linear, polynomial, rejection_rate
 
 LARGEST_SIZE = 0.07
@@ -22,6 +22,7 @@ Scenario = Callable[..., SimulatedStudy]
 # Confounders are weak enough to keep power below 1, where a change in it would not show.
 continuous = partial(cohort, strength=0.35)
 binary = partial(cohort, treatment="binary", strength=1.5, n_rows=300)
+binary_biomarker = partial(simulate.biomarker, treatment="binary", strength=1.3)
 
 SCENARIOS: dict[str, Scenario] = {
     "cohort": continuous,
@@ -52,6 +53,34 @@ SCENARIOS: dict[str, Scenario] = {
     "survey-clinics-deaths": partial(
         cohort, survey=True, cluster_size=8, outcome="binary", strength=0.8
     ),
+    "tiny-quiet-sites": simulate.tiny_sites,
+    "skewed-costs": simulate.skewed_outcome,
+    "costs-with-zeros": partial(simulate.skewed_outcome, outcome="drug_cost"),
+    "hospital-days": partial(simulate.skewed_outcome, outcome="days"),
+    "score-ceiling": partial(simulate.skewed_outcome, outcome="score", strength=0.05),
+    "raw-biomarker": simulate.biomarker,
+    "raw-biomarker-binary": binary_biomarker,
+    "wider-biomarker-binary": partial(binary_biomarker, log_sd=3.5),
+    "shared-diagnoses": simulate.claims,
+    "yearly-trend": simulate.over_time,
+    "yearly-walk": partial(simulate.over_time, drift="walk"),
+    "monthly-walk": partial(
+        simulate.over_time, period="month", drift="walk", n_envs=120, n_rows=50, strength=0.4
+    ),
+    "survey-waves": partial(simulate.over_time, period="wave", n_rows=150, strength=0.55),
+    "states-by-years": simulate.state_years,
+    "drifting-states": partial(simulate.state_years, state_drift=0.5, strength=0.35),
+    "hospital-traits": simulate.hospitals,
+    "hospital-traits-binary": partial(
+        simulate.hospitals,
+        treatment="binary",
+        outcome="binary",
+        n_envs=200,
+        n_rows=60,
+        strength=1.3,
+    ),
+    "patient-panel": simulate.panel,
+    "two-hospitals": partial(simulate.panel, across="hospital", n_visits=2, n_envs=30),
     "paper-cubic": partial(polynomial, n_envs=15, n_rows=60, n_covariates=2, degree=3),
     "paper-slopes": partial(linear, vary=["alpha_x", "beta_x"], n_envs=10, n_rows=200),
 }
