@@ -22,7 +22,7 @@ from mechtest.report.document import listing
 
 FEWEST_DF = 4  # that the user's traits must leave
 FEWEST_CROSSED_DF = 5  # that the effects of a label's parts must leave
-_SERIAL = 1.0  # waves are times if both sides' `serial_z` is above this
+_SERIAL = 3.0  # waves are times if both sides' `serial_z` are positive, and add up to this
 _MOST_DEGREE = 20
 _LONG_DEGREE = 10
 # Limits on the regression of every coefficient on every trait: its unknowns, and its arrays.
@@ -139,8 +139,9 @@ def _in_time(allowed: Allowed, labels: pd.Index, trend: bool | None, evidence: E
         *treatments, outcome = (
             evidence.given(allowed.traits) if allowed.words else evidence
         ).scores
-        sides = np.hstack([each.predictions for each in treatments]), outcome.predictions
-        if min(times.serial_z(side[np.argsort(waves)]) for side in sides) > _SERIAL:
+        sides = np.hstack([each.signal for each in treatments]), outcome.signal
+        serial = [times.serial_z(side[np.argsort(waves)]) for side in sides]
+        if min(serial) > 0 and sum(serial) > _SERIAL:
             ranks, why = waves, "they are numbered in turn and neighbours are alike in both models"
     if ranks is None or (timed := _with_trend(allowed, ranks, labels.name)) is allowed:
         return allowed

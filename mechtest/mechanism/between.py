@@ -13,6 +13,9 @@ from mechtest.mechanism.traits import TraitRegression, Traits
 # The covariance has a prior worth this many environments, at the size of their sampling noise.
 # It steadies directions that few environments can estimate.
 PRIOR_ENVIRONMENTS = 8
+# Past this many, that size falls in proportion. Hundreds of tiny environments can tell a spread
+# far below their noise, and a prior that stayed at the noise would drown it.
+_FULL_PRIOR = 50
 # Added to every direction's weight, so that one with no estimated spread keeps a small vote.
 MIN_WEIGHT = 0.02
 _MAX_STEPS = 200
@@ -107,7 +110,7 @@ def fit_between(estimates: Floats, precision: Floats, traits: Traits | None = No
     stays positive definite and there is no step size to choose.
     """
     size = estimates.shape[1]
-    prior = np.linalg.inv(precision.mean(axis=0))
+    prior = np.linalg.inv(precision.mean(axis=0)) * min(1, _FULL_PRIOR / len(precision))
     # Starting from above avoids a false mode near zero, which appears when one environment has
     # nearly all the information about a term.
     fit = pool(estimates, precision, prior + np.cov(estimates.T), traits)
@@ -164,6 +167,11 @@ class Scores:
     def weights(self) -> Floats:
         """κ, each direction's vote."""
         return self.real_share + MIN_WEIGHT
+
+    @property
+    def signal(self) -> Floats:
+        """x_s in units of sampling noise, so that the directions which really vary stand out."""
+        return self.predictions / np.sqrt(np.maximum(1 - self.real_share, MIN_WEIGHT))
 
     @property
     def coverage(self) -> Floats:

@@ -15,6 +15,7 @@ import pandas as pd
 from mechtest.arrays import Floats, Ints
 
 MOST_WAVES = 60  # more consecutive numbers than this are codes
+_REACH = 5
 
 _YEAR = r"(?:1[89]|20)\d\d"
 _YEAR_FIRST = re.compile(
@@ -91,8 +92,16 @@ def own_order(labels: pd.Index) -> Ints:
 
 
 def serial_z(scores: Floats) -> float:
-    """How alike neighbouring rows are, in standard deviations of that over all orders."""
+    """How alike nearby rows are, in standard deviations of that over all orders: Moran's I.
+
+    Rows count as near over a fifth of the series, which shows a slow drift better than
+    neighbours alone do.
+    """
     centred, count = scores - scores.mean(axis=0), len(scores)
+    near = np.exp(-np.abs(np.subtract.outer(*2 * [np.arange(count)])) * _REACH / count)
+    centring = np.eye(count) - 1 / count
+    near = centring @ near @ centring
+    near -= centring * np.trace(near) / (count - 1)
     spread = centred.T @ centred / count
-    excess = np.vdot(centred[1:], centred[:-1]) + np.trace(spread)
-    return float(excess / max(((count - 2) * np.vdot(spread, spread)) ** 0.5, 1e-300))
+    variance = 2 * np.vdot(near, near) * np.vdot(spread, spread)
+    return float(np.vdot(centred, near @ centred) / max(variance**0.5, 1e-300))
