@@ -5,12 +5,12 @@ Everything that leans on either library's internals is in this file.
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
-from types import SimpleNamespace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 import formulaic
@@ -22,28 +22,31 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 from formulaic.utils.stateful_transforms import stateful_eval, stateful_transform
 
-from mechtest.arrays import Floats
+from mechtest.arrays import Floats, Ints
 from mechtest.design.columns import Column
 from mechtest.errors import FormulaError, check_choice
 
 EngineName = Literal["formulaic", "patsy"]
 Labels = tuple[tuple[str, ...], ...]
 """Terms, each as the labels of its factors. The intercept has none."""
-Matrix = list[tuple[tuple[str, ...], str, Floats]]
-"""Each column of a model matrix: the labels of its term, its name and its values."""
+Block = tuple[tuple[str, bool], ...]
+"""Columns that are products of the same factors: each one's label, and whether it omits its
+reference. A term may give several, as ``a:b`` does ``b`` and ``a:b`` where ``b`` is no term."""
 
 QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _RUN_OF_TERMS = re.compile(r"(?:\+\s*[^\W\d][^-+()]*){20}(?=\+)")
+# An engine holds about three copies of what it builds, so it gets a large matrix in pieces.
+_MOST_PIECES = 32
+_FEWEST_CELLS = 2**17
 
 
 @dataclass(frozen=True)
 class Category:
-    """A factor that is coded by contrasts. ``coded`` keeps its columns for the next model."""
+    """A factor that is coded by contrasts."""
 
     column: Column
     contrast: Any = None
     spans_intercept: bool = True
-    coded: dict[bool, Any] = field(default_factory=dict, init=False)
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,18 @@ class MatrixFactor:
 Value = Column | Category | MatrixFactor
 
 
+@dataclass(frozen=True)
+class Part:
+    """A factor as a block has it: named columns of numbers, or a category's codes and contrasts."""
+
+    names: Sequence[str]
+    numbers: Sequence[Floats] = ()
+    codes: Ints | None = None
+    contrasts: Any = None
+
+
 class Formulaic:
-    """The default engine. A specification is its ``ModelSpec``."""
+    """The default engine."""
 
     booleans_are_categories = False
 
@@ -88,49 +101,40 @@ class Formulaic:
             for term in terms
         )
 
-    def model_matrix(
-        self, terms: Labels, values: Mapping[str, Value], n_rows: int, spec: Any = None
-    ) -> tuple[Matrix, Any]:
-        """The columns and their specification. Given one, ``terms`` may be only some of its own."""
-        formula = _formulaic_formula(terms)
-        built: Any = formulaic.model_matrix(
-            formula if spec is None else spec.subset(formula),
-            pd.DataFrame(index=pd.RangeIndex(n_rows)),
-            context={label: self._factor(label, value) for label, value in values.items()},
-            na_action="ignore",
-        )
-        arrays = {name: column.to_numpy(dtype=float) for name, column in built.items()}
+    def layout(self, terms: Labels, stand_in: pd.DataFrame) -> list[Block]:
+        """The blocks of a model matrix, in order."""
+        built: Any = formulaic.model_matrix(_formulaic_formula(terms), stand_in, output="numpy")
         return [
-            (tuple(f.expr for f in part.term.factors if f.expr in values), name, arrays[name])
-            for part in built.model_spec.structure
-            for name in part.columns
-        ], built.model_spec
+            tuple((each.factor.expr, each.reduced) for each in block.factors)
+            for term in built.model_spec.structure
+            for block in term.scoped_terms
+        ]
 
-    def _factor(self, label: str, value: Value) -> Any:
-        if isinstance(value, Column):
-            return value.values
-        if isinstance(value, MatrixFactor):
-            return FactorValues(
-                dict(value.columns),
-                kind="numerical",
-                spans_intercept=value.spans_intercept,
-                drop_field=value.reference,
-            )
-
-        # Formulaic's own encoder silently leaves out a level such as "__missing__".
-        def encode(_: Any, reduced_rank: bool, **unused: Any) -> Any:
-            if reduced_rank not in value.coded:
-                suffixes, coding = _coding(self, label, value, reduced_rank)
-                columns = (column.take(value.column.values) for column in coding.T)
-                value.coded[reduced_rank] = dict(zip(suffixes, columns, strict=True))
-            return FactorValues(value.coded[reduced_rank], format="{name}{field}")
-
-        return FactorValues(
-            value.column.values,
-            kind="categorical",
-            spans_intercept=value.spans_intercept,
-            encoder=encode,
+    def model_matrices(
+        self, terms: Labels, parts: Mapping[str, Part], pieces: Sequence[slice]
+    ) -> Iterator[Floats]:
+        """For each piece of the rows, the columns of terms whose coding is already chosen."""
+        spec = formulaic.ModelSpec(
+            _formulaic_formula(terms), ensure_full_rank=False, na_action="ignore", output="numpy"
         )
+        for rows in pieces:
+            frame = pd.DataFrame(index=pd.RangeIndex(rows.stop - rows.start))
+            context = {alias: self._factor(part, rows) for alias, part in parts.items()}
+            yield np.asarray(spec.get_model_matrix(frame, context=context))
+
+    def _factor(self, part: Part, rows: slice) -> Any:
+        # Formulaic's own encoders silently leave out a level such as "__missing__", and keep each
+        # piece alive until the garbage collector runs.
+        def encode(_: Any, **unused: Any) -> dict[int, Floats]:
+            if part.codes is None:
+                return {i: column[rows] for i, column in enumerate(part.numbers)}
+            return {i: column.take(part.codes[rows]) for i, column in enumerate(part.contrasts.T)}
+
+        return FactorValues(part.names, kind="numerical", encoder=encode)
+
+    def suffixes(self, fields: Sequence[Any]) -> list[str]:
+        """What follows the label in the names of a `MatrixFactor`'s columns."""
+        return [f"[{field}]" for field in fields]
 
     def contrast(self, contrast: Any, levels: list[Any], reduced: bool) -> tuple[list[str], Floats]:
         if hasattr(contrast, "code_with_intercept"):  # The caller imported it from patsy.
@@ -149,15 +153,13 @@ class Formulaic:
 def _formulaic_formula(terms: Labels) -> Any:
     one = [Factor("1", eval_method="literal")]
     return formulaic.Formula(
-        [Term([Factor(label, eval_method="lookup") for label in term] or one) for term in terms]
+        [Term([Factor(label, eval_method="lookup") for label in term] or one) for term in terms],
+        _ordering="none",
     )
 
 
 class Patsy:
-    """The engine of statsmodels' formulas. A specification is its ``DesignInfo``.
-
-    The library is imported on first use.
-    """
+    """The engine of statsmodels' formulas. The library is imported on first use."""
 
     booleans_are_categories = True
 
@@ -177,45 +179,49 @@ class Patsy:
         terms = model.rhs_termlist if intercept else model.lhs_termlist
         return tuple(tuple(factor.name() for factor in term.factors) for term in terms)
 
-    def model_matrix(
-        self, terms: Labels, values: Mapping[str, Value], n_rows: int, spec: Any = None
-    ) -> tuple[Matrix, Any]:
-        """As `Formulaic.model_matrix`."""
-        import patsy
+    def layout(self, terms: Labels, stand_in: pd.DataFrame) -> list[Block]:
+        (design,) = self._designs([terms], stand_in)
 
-        data = {label: self._factor(label, value) for label, value in values.items()}
-        described = [patsy.Term([patsy.LookupFactor(label) for label in term]) for term in terms]
-        keep_all = patsy.NAAction(NA_types=[])
-        if spec is None:
-            (spec,) = patsy.design_matrix_builders([described], lambda: iter([data]), 0, keep_all)
-        else:
-            spec = spec.subset(described)
-        (built,) = patsy.build_design_matrices([spec], data, keep_all)
-        arrays = np.ascontiguousarray(np.asarray(built).T)
+        def is_reduced(block: Any, factor: Any) -> bool:
+            coding = block.contrast_matrices.get(factor)
+            return coding is not None and coding.matrix.shape[1] < len(coding.matrix)
+
         return [
-            (tuple(factor.name() for factor in term.factors), spec.column_names[i], arrays[i])
-            for term, span in spec.term_slices.items()
-            for i in range(span.start, span.stop)
-        ], spec
+            tuple((factor.name(), is_reduced(block, factor)) for factor in block.factors)
+            for blocks in design.term_codings.values()
+            for block in blocks
+        ]
 
-    def _factor(self, label: str, value: Value) -> Any:
+    def model_matrices(
+        self, terms: Labels, parts: Mapping[str, Part], pieces: Sequence[slice]
+    ) -> Iterator[Floats]:
         import patsy
 
-        if isinstance(value, Column):
-            return value.values
-        if isinstance(value, MatrixFactor):
-            return np.column_stack(list(value.columns.values()))
+        designs = None
+        for rows in pieces:
+            data = {alias: self._factor(part, rows) for alias, part in parts.items()}
+            # Alone in its design, a term is one block, with the contrasts that it was given.
+            designs = designs or self._designs([(term,) for term in terms], data)
+            yield np.hstack(patsy.build_design_matrices(designs, data, patsy.NAAction(NA_types=[])))
 
-        def code(_: Any, reduced: bool) -> Any:
-            suffixes, coding = _coding(self, label, value, reduced)
-            return patsy.ContrastMatrix(coding, suffixes)
+    def _designs(self, models: Sequence[Labels], data: Any) -> Any:
+        import patsy
 
-        contrast = SimpleNamespace(
-            code_with_intercept=partial(code, reduced=False),
-            code_without_intercept=partial(code, reduced=True),
+        described = [[patsy.Term(map(patsy.LookupFactor, term)) for term in m] for m in models]
+        return patsy.design_matrix_builders(
+            described, lambda: iter([data]), patsy.EvalEnvironment([])
         )
-        codes = pd.Categorical.from_codes(value.column.values, range(len(value.column.levels)))
-        return patsy.builtins.C(codes, contrast)
+
+    def _factor(self, part: Part, rows: slice) -> Any:
+        import patsy
+
+        if part.codes is None:
+            return np.column_stack([column[rows] for column in part.numbers])
+        codes = pd.Categorical.from_codes(part.codes[rows], range(len(part.contrasts)))
+        return patsy.builtins.C(codes, part.contrasts)
+
+    def suffixes(self, fields: Sequence[Any]) -> list[str]:
+        return [f"[{i}]" for i in range(len(fields))] if len(fields) > 1 else [""] * len(fields)
 
     def contrast(self, contrast: Any, levels: list[Any], reduced: bool) -> tuple[list[str], Floats]:
         from patsy.contrasts import Treatment, code_contrast_matrix
@@ -231,6 +237,82 @@ _ENGINES: dict[str, Engine] = {"formulaic": Formulaic(), "patsy": Patsy()}
 def get_engine(name: str) -> Engine:
     check_choice("engine", name, _ENGINES)
     return _ENGINES[name]
+
+
+@lru_cache(maxsize=256)
+def lay_out(engine: Engine, terms: Labels, spanning: frozenset[str]) -> tuple[Block, ...]:
+    """The engine's blocks, given the factors that span the intercept.
+
+    They depend on neither rows nor levels, so a stand-in with two of each will do.
+    """
+    if not spanning and all(len(term) < 2 for term in terms):
+        return tuple(tuple((label, False) for label in term) for term in terms)
+    aliases = _aliases(terms)
+    labels = {alias: label for label, alias in aliases.items()}
+    levels, numbers = pd.Categorical(["a", "b"]), np.arange(2.0)
+    stand_in = pd.DataFrame({a: levels if labels[a] in spanning else numbers for a in labels})
+    blocks = engine.layout(tuple(tuple(map(aliases.__getitem__, t)) for t in terms), stand_in)
+    return tuple(tuple((labels[alias], reduced) for alias, reduced in block) for block in blocks)
+
+
+def _aliases(products: Collection[tuple[Any, ...]]) -> dict[Any, str]:
+    """A plain name for each factor. An engine would take ``1`` or ``Intercept`` for its own."""
+    return {each: f"f{i}" for i, each in enumerate(dict.fromkeys(itertools.chain(*products)))}
+
+
+def model_columns(
+    engine: Engine, blocks: Sequence[Block], parts: Mapping[tuple[str, bool], Part], n_rows: int
+) -> dict[Block, list[tuple[str, Floats]]]:
+    """The name and values of each block's columns. They go by position, as names may repeat."""
+    names: dict[Block, list[str]] = {}
+    columns: dict[Block, Sequence[Floats]] = {}
+    for block in blocks:
+        # In both engines the first factor's columns vary fastest.
+        backwards = itertools.product(*(parts[each].names for each in reversed(block)))
+        names[block] = [":".join(reversed(product)) for product in backwards]
+        # With nothing to code or multiply, an engine would only copy the columns.
+        if not block:
+            names[block], columns[block] = ["Intercept"], [np.ones(n_rows)]
+        elif not names[block]:
+            columns[block] = ()
+        elif len(block) == 1 and parts[block[0]].codes is None:
+            columns[block] = parts[block[0]].numbers
+    if wanted := [block for block in blocks if block not in columns]:
+        built = iter(_matrix(engine, wanted, parts, sum(len(names[b]) for b in wanted), n_rows))
+        columns |= {block: [next(built) for _ in names[block]] for block in wanted}
+    return {block: list(zip(names[block], columns[block], strict=True)) for block in blocks}
+
+
+def _matrix(
+    engine: Engine,
+    blocks: Sequence[Block],
+    parts: Mapping[tuple[str, bool], Part],
+    n_columns: int,
+    n_rows: int,
+) -> Floats:
+    """The engine's model matrix, transposed so that each column is contiguous."""
+    aliases = _aliases(blocks)
+    terms = tuple(tuple(map(aliases.__getitem__, block)) for block in blocks)
+    step = max(n_rows // _MOST_PIECES, _FEWEST_CELLS // n_columns) + 1
+    pieces = [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+    matrix = np.empty((n_columns, n_rows))
+    built = engine.model_matrices(terms, {a: parts[each] for each, a in aliases.items()}, pieces)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for rows in pieces:
+            matrix[:, rows] = next(built).T
+    return matrix
+
+
+def part_of(engine: Engine, label: str, value: Value, reduced: bool) -> Part:
+    """A factor with or without its reference."""
+    if isinstance(value, Column):
+        return Part([label], [value.values])
+    if isinstance(value, MatrixFactor):
+        fields = [field for field in value.columns if not reduced or field != value.reference]
+        names = [label + suffix for suffix in engine.suffixes(fields)]
+        return Part(names, [value.columns[field] for field in fields])
+    suffixes, contrasts = _coding(engine, label, value, reduced)
+    return Part([label + s for s in suffixes], codes=value.column.values, contrasts=contrasts)
 
 
 def _coding(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,6 +15,7 @@ from mechtest.arrays import Floats, Ints
 from mechtest.design.checks import check_size, check_spelling, check_terms, check_text
 from mechtest.design.columns import Column, read_column
 from mechtest.design.engines import (
+    Block,
     Category,
     Engine,
     Labels,
@@ -22,6 +23,9 @@ from mechtest.design.engines import (
     Value,
     as_stateful,
     evaluate,
+    lay_out,
+    model_columns,
+    part_of,
     transforms_of,
     unwrap,
 )
@@ -35,6 +39,8 @@ from mechtest.errors import DataError, FormulaError, MechtestError
 _LARGEST = 1e100
 # Text that is only read by an expression, such as a diagnosis code, is no covariate in itself.
 _MOST_LEVELS_UNLISTED = 50
+# An engine's time to lay out an interaction more than doubles with each category in it.
+_MOST_CROSSED = 9
 
 PooledCall = Callable[[Any, Any], Any]
 """Stands for a call whose state is known. It is given the function and its first argument."""
@@ -84,8 +90,8 @@ class ModelFrame:
         self.values: dict[str, Value] = {}
         self._agreed = frozenset(self.coding.levels)
         self._variables: dict[tuple[str, bool], Variable] = {}
-        self._terms: dict[str, Term] = {}
-        self._designs: dict[Labels, tuple[tuple[Term, ...], Any]] = {}
+        self._layouts: dict[Labels, tuple[Block, ...]] = {}
+        self._blocks: dict[Block, list[Term]] = {}
 
     def model(self, formula: Formula, offset: Floats | None = None, *, n_envs: int = 1) -> Model:
         """The response, terms and variables of a formula.
@@ -116,21 +122,22 @@ class ModelFrame:
 
     def terms(self, formula: Formula, *, n_envs: int = 1) -> tuple[Term, ...]:
         """The columns of the model matrix. Limits of size are checked before it is built."""
-        if formula.terms not in self._designs:
+        if formula.terms not in self._layouts:
             values = self._for_engine(formula.factors)
-            widths = {label: _width(value) for label, value in values.items()}
-            _check_width(formula, widths, _fewest_columns(formula.terms, values), n_envs)
-            terms, spec = self._build(formula, formula.terms, values)
-            _check_width(formula, widths, len(terms), n_envs)
-            self._designs[formula.terms] = tuple(map(self._shared, terms)), spec
-        return self._designs[formula.terms][0]
+            layout = _checked_layout(self.engine, formula, values, n_envs)
+            self._blocks |= self._build(formula, layout, values, n_envs)
+            if not any(self._blocks[block] for block in layout):
+                raise FormulaError(f"{formula.text!r} has no terms.")
+            self._layouts[formula.terms] = layout
+        return tuple(term for block in self._layouts[formula.terms] for term in self._blocks[block])
 
     def terms_with(self, formula: Formula, factor: Factor, value: Value) -> tuple[Term, ...]:
         """`terms`, with another value for a factor or, if it is one, for its column.
 
         Terms that do not read its columns are the same objects as before.
         """
-        terms, spec = self.terms(formula), self._designs[formula.terms][1]
+        self.terms(formula)
+        layout = self._layouts[formula.terms]
         other = ModelFrame(self.table, self.engine, self.context, self.coding)
         if factor.column and isinstance(value, Column):
             other.table = replace(self.table, columns={**self.table.columns, value.name: value})
@@ -138,12 +145,14 @@ class ModelFrame:
         else:
             other.values[factor.label], changed = value, factor.label
         moves = {f.label for f in formula.factors.values() if changed in (f.label, *f.columns)}
-        moving = tuple(term for term in formula.terms if moves.intersection(term))
-        factors = {label: formula.factors[label] for term in moving for label in term}
+        moving = [block for block in layout if any(label in moves for label, _ in block)]
+        factors = {label: formula.factors[label] for block in moving for label, _ in block}
         other.values |= {label: self.values[label] for label in factors.keys() - moves}
-        rebuilt = other._build(formula, moving, other._for_engine(factors), spec)[0]
-        by_name = {term.name: term for term in rebuilt}
-        return tuple(by_name.get(term.name, term) for term in terms)
+        observed, values = self._for_engine(factors), other._for_engine(factors)
+        for label in moves.intersection(factors):
+            values[label] = _coded_like(observed[label], values[label], label, changed)
+        blocks = self._blocks | other._build(formula, moving, values)
+        return tuple(term for block in layout for term in blocks[block])
 
     def variables(self, formula: Formula) -> tuple[Variable, ...]:
         """The data columns on the right-hand side, sorted by name."""
@@ -327,59 +336,71 @@ class ModelFrame:
         return values
 
     def _build(
-        self, formula: Formula, labels: Labels, values: Mapping[str, Value], spec: Any = None
-    ) -> tuple[list[Term], Any]:
-        n_rows = len(self.table.rows)
-        numbers: dict[tuple[str, ...], Floats] = {
-            (label,): value.values for label, value in values.items() if isinstance(value, Column)
-        }
-        if all(term in numbers or not term for term in labels):
-            # With nothing to code or multiply, an engine would only copy the columns.
-            matrix = [
-                (t, t[0], numbers[t]) if t else (t, "Intercept", np.ones(n_rows)) for t in labels
-            ]
-        else:
-            with np.errstate(over="ignore", invalid="ignore"):
-                matrix, spec = self.engine.model_matrix(labels, values, n_rows, spec)
-        terms = []
-        for factors, name, column in matrix:
-            variables = frozenset(c for label in factors for c in formula.factors[label].columns)
-            terms.append(Term(name, numbers.get(factors, column), variables))
-            if terms[-1].values is not getattr(self._terms.get(name), "values", None):
+        self,
+        formula: Formula,
+        layout: Sequence[Block],
+        values: Mapping[str, Value],
+        n_envs: int = 1,
+    ) -> dict[Block, list[Term]]:
+        """The terms of those blocks that no earlier model has."""
+        new = [block for block in layout if block not in self._blocks]
+        used = dict.fromkeys(each for block in new for each in block)
+        parts = {(f, reduced): part_of(self.engine, f, values[f], reduced) for f, reduced in used}
+        # A contrast of the caller's may have any number of columns.
+        count = sum(len(self._blocks.get(block, ())) for block in layout)
+        count += sum(math.prod(len(parts[each].names) for each in block) for block in new)
+        _check_width(formula, values, count, n_envs)
+        blocks = {}
+        for block, columns in model_columns(self.engine, new, parts, len(self.table.rows)).items():
+            variables = frozenset(c for label, _ in block for c in formula.factors[label].columns)
+            for name, column in columns:
                 _check_magnitude(name, column)
-        return terms, spec
-
-    def _shared(self, term: Term) -> Term:
-        """The term, or the same one of another model."""
-        first = self._terms.setdefault(term.name, term)
-        is_same = first.values is term.values or np.array_equal(first.values, term.values)
-        return first if is_same else term
+            blocks[block] = [Term(name, column, variables) for name, column in columns]
+        return blocks
 
 
-def _width(value: Value) -> int:
+def _coded_like(observed: Value, value: Value, label: str, changed: str) -> Value:
+    """A factor's other values, with its own levels: 1 equals 1.0, but names another column."""
+    if isinstance(observed, Category) and isinstance(value, Category):
+        codes = with_levels(value.column, observed.column.levels).values
+        return replace(observed, column=replace(observed.column, values=codes))
+    if _width(value) != _width(observed):
+        raise FormulaError(
+            f"{label!r} gives other columns at other values of {changed!r}, so the effect is not "
+            "defined. Write C(x) for a category."
+        )
+    return value
+
+
+def _width(value: Value, reduced: bool = False) -> int:
     if isinstance(value, Column):
         return 1
-    return len(value.columns if isinstance(value, MatrixFactor) else value.column.levels)
+    if isinstance(value, MatrixFactor):
+        return len(value.columns) - reduced
+    return max(len(value.column.levels) - reduced, 1)
 
 
-def _fewest_columns(terms: Labels, values: Mapping[str, Value]) -> int:
-    """A lower bound on a model matrix's columns, exact if every interaction has its margins."""
-    full = {label: _width(value) for label, value in values.items()}
-    reduced = {
-        label: max(full[label] - getattr(value, "spans_intercept", False), 1)
-        for label, value in values.items()
-    }
-    largest = max(math.prod(map(full.__getitem__, term)) for term in terms)
-    return max(largest, sum(math.prod(map(reduced.__getitem__, term)) for term in terms))
+def _checked_layout(
+    engine: Engine, formula: Formula, values: Mapping[str, Value], n_envs: int
+) -> tuple[Block, ...]:
+    """The blocks of a model matrix, if its columns are few enough to work out their contrasts."""
+    spanning = frozenset(f for f in values if getattr(values[f], "spans_intercept", False))
+    for term in formula.terms:
+        if len(spanning.intersection(term)) > _MOST_CROSSED:
+            cells = math.prod(_width(values[label]) for label in term)
+            check_terms(formula.text, cells, "That counts only one of its interactions. ")
+    layout = lay_out(engine, formula.terms, spanning)
+    count = sum(math.prod(_width(values[f], reduced) for f, reduced in block) for block in layout)
+    _check_width(formula, values, count, n_envs)
+    return layout
 
 
-def _check_width(formula: Formula, widths: Mapping[str, int], count: int, n_envs: int) -> None:
+def _check_width(formula: Formula, values: Mapping[str, Value], count: int, n_envs: int) -> None:
+    widths = {label: _width(value) for label, value in values.items()}
     widest = max(widths, key=widths.__getitem__, default="")
     detail = f"{widest!r} has {widths[widest]:,} levels. " if widths.get(widest, 0) > 10 else ""
     check_terms(formula.text, count, detail)
     check_size(n_envs, count)
-    if not count:
-        raise FormulaError(f"{formula.text!r} has no terms.")
 
 
 def _has_two_values(values: Floats) -> bool:

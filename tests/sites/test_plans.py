@@ -187,3 +187,23 @@ def test_a_new_optional_field_leaves_fingerprints_as_they_were(planned):
     plan = planned()
     assert Later(**plan.model_dump()).fingerprint == plan.fingerprint
     assert Later(**plan.model_dump(), stratum="sex").fingerprint != plan.fingerprint
+
+
+@pytest.mark.parametrize("levels", [[0, 1], [False, True], [1, 0]])
+@pytest.mark.parametrize("terms", ["{} + age", "{}*age"])
+def test_a_treatment_may_be_a_category_with_levels_of_another_type(
+    levels, terms, planned, people, federate
+):
+    rows = people(400, 6)
+    coded, plain = (
+        planned("treated ~ age", f"sbp ~ {terms.format(term)}", levels={"treated": levels})
+        for term in ("C(treated)", "treated")
+    )
+    expected = sites.fit_pooled(plain, rows, "site").bias().usual
+    for result in (sites.fit_pooled(coded, rows, "site"), federate(coded, rows)[0]):
+        assert result.bias().usual == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_numeric_level_keeps_the_name_that_stored_summaries_have(planned, people):
+    plan = planned("treated ~ age", "sbp ~ C(treated) + age")
+    assert "C(treated)[T.1.0]" in sites.summarize(plan, people(), site="Leeds").columns
