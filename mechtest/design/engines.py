@@ -20,7 +20,7 @@ from formulaic.materializers import FactorValues
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
-from formulaic.utils.stateful_transforms import stateful_eval, stateful_transform
+from formulaic.utils.stateful_transforms import stateful_eval
 
 from mechtest.arrays import Floats, Ints
 from mechtest.design.columns import Column
@@ -34,6 +34,8 @@ Block = tuple[tuple[str, bool], ...]
 reference. A term may give several, as ``a:b`` does ``b`` and ``a:b`` where ``b`` is no term."""
 
 QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+STATE_NAMES = tuple(f"__FORMULAIC_{each}__" for each in ("CONTEXT", "METADATA", "SPEC", "STATE"))
+"""The names that `evaluate` writes into each call of a stateful transform."""
 _RUN_OF_TERMS = re.compile(r"(?:\+\s*[^\W\d][^-+()]*){20}(?=\+)")
 # An engine holds about three copies of what it builds, so it gets a large matrix in pieces.
 _MOST_PIECES = 32
@@ -397,14 +399,18 @@ def as_stateful(function: Any) -> Callable[..., Any] | None:
 
 @lru_cache(maxsize=64)
 def _from_patsy(transform: type) -> Callable[..., Any]:
-    def memorised(*args: Any, _state: dict[str, Any], **kwargs: Any) -> Any:
+    def memorised(
+        *args: Any, _state: dict[str, Any], _context: Any, _metadata: Any, _spec: Any, **kwargs: Any
+    ) -> Any:
         if not _state:
             _state["patsy"] = transform()
             _state["patsy"].memorize_chunk(*args, **kwargs)
             _state["patsy"].memorize_finish()
         return _state["patsy"].transform(*args, **kwargs)
 
-    return stateful_transform(memorised)
+    # Formulaic's decorator would demand a first argument named data, which bs(x=age) lacks.
+    memorised.__is_stateful_transform__ = True  # type: ignore[attr-defined]
+    return memorised
 
 
 def scaled(values: Any, center: Any, scale: Any) -> Any:

@@ -22,7 +22,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from mechtest.design.checks import check_terms
-from mechtest.design.engines import QUOTED
+from mechtest.design.engines import QUOTED, STATE_NAMES
 from mechtest.design.frames import suggest
 from mechtest.errors import FormulaError
 
@@ -156,7 +156,7 @@ class _Placeholders(ast.NodeTransformer):
         if not isinstance(node, _OWN_SCOPE):
             return visited
         # An engine's names are not seen inside a lambda or a comprehension, unless passed in.
-        names = ", ".join(f"_{i}" for i in range(start, len(self.places)))
+        names = ", ".join([*STATE_NAMES, *(f"_{i}" for i in range(start, len(self.places)))])
         return ast.parse(f"(lambda {names}: {ast.unparse(visited)})({names})", mode="eval").body
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
@@ -171,6 +171,19 @@ class _Placeholders(ast.NodeTransformer):
         if isinstance(node.value, str) and re.search(r"""["'`\\]|[^ -~]""", node.value):
             return self.place(Placeholder("text", node.value))
         return node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        """An f-string as a call of `str.format`, since its text cannot hold a placeholder."""
+        template, args = "", []
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                template += "{:{}}" if part.conversion < 0 else f"{{!{chr(part.conversion)}:{{}}}}"
+                args += [part.value, part.format_spec or ast.Constant("")]
+            else:
+                template += "{}"
+                args.append(part)
+        method = ast.Attribute(ast.Constant(template), "format")
+        return ast.Call(method, [self.visit(arg) for arg in args], [])
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         dotted = ast.unparse(node)

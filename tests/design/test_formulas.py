@@ -254,3 +254,29 @@ def test_the_most_terms(fit, engine):
         wide, " + ".join(names), env=np.arange(1650) % 3, engine=engine, method="permutation"
     )
     assert result.params_y.shape == (3, 500)
+
+
+@pytest.mark.parametrize(
+    ("term", "plain"),
+    [
+        ("I(sum([center(age)*v for v in (1, 2)]))", "I(3*center(age))"),
+        ("I(sum(center(age)*v*u for v in (1, 2) for u in [1]))", "I(3*center(age))"),
+        ("I(sum([sum([center(age)*v for v in (1, 2)]) for u in [1]]))", "I(3*center(age))"),
+        ("I((lambda v: v*center(age))(X))", "I(X*center(age))"),
+    ],
+)
+def test_a_transform_may_be_in_a_comprehension(term, plain, data, fit, assert_same, engine):
+    assert_same(fit(data, term, engine=engine), fit(data, plain, engine=engine))
+
+
+@pytest.mark.parametrize("text", ['f"é{cut}"', 'f"é{cut + 0.01:.{1}f}"', """f"{'é'}{cut!r}\""""])
+@pytest.mark.parametrize("term", ["I(g == {})", "center(1 * (g == {}))"])
+def test_an_f_string_may_hold_any_sign(term, text, data, fit, assert_same, engine):
+    data["g"] = np.where(data["smoker"], "é2.5", "other")
+    result = fit(data, term.format(text), engine=engine, context={"cut": 2.5})
+    assert_same(result, fit(data, term.format("'é2.5'"), engine=engine))
+
+
+@pytest.mark.parametrize("term", ["bs({}age, df=4)", "cr({}age, df=3)", "center({}age)"])
+def test_patsys_transforms_take_their_column_by_name(term, data, fit, assert_same):
+    assert_same(*(fit(data, term.format(name), engine="patsy") for name in ("x=", "")))
