@@ -39,8 +39,8 @@ from mechtest.errors import DataError, FormulaError, MechtestError
 _LARGEST = 1e100
 # Text that is only read by an expression, such as a diagnosis code, is no covariate in itself.
 _MOST_LEVELS_UNLISTED = 50
-# An engine's time to lay out an interaction more than doubles with each category in it.
-_MOST_CROSSED = 9
+# An interaction of more categories is past the limit of terms, and takes many seconds to lay out.
+_MOST_CROSSED = 8
 
 PooledCall = Callable[[Any, Any], Any]
 """Stands for a call whose state is known. It is given the function and its first argument."""
