@@ -16,7 +16,7 @@ from typing import Any, Literal
 import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.materializers import FactorValues
+from formulaic.materializers import FactorValues, PandasMaterializer
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
@@ -40,6 +40,7 @@ _RUN_OF_TERMS = re.compile(r"(?:\+\s*[^\W\d][^-+()]*){20}(?=\+)")
 # An engine holds about three copies of what it builds, so it gets a large matrix in pieces.
 _MOST_PIECES = 32
 _FEWEST_CELLS = 2**17
+_PLAIN: dict[str, Any] = {"na_action": "ignore", "output": "numpy"}
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,13 @@ class Formulaic:
             for term in terms
         )
 
-    def layout(self, terms: Labels, stand_in: pd.DataFrame) -> list[Block]:
-        """The blocks of a model matrix, in order."""
-        built: Any = formulaic.model_matrix(_formulaic_formula(terms), stand_in, output="numpy")
+    def layout(self, terms: Labels, spans: Mapping[str, bool]) -> list[Block]:
+        """The blocks of a model matrix, given whether each factor spans the intercept."""
+        stand_in = {
+            alias: FactorValues(np.ones(1), kind="numerical", spans_intercept=spans_intercept)
+            for alias, spans_intercept in spans.items()
+        }
+        built = _materialize(formulaic.ModelSpec(_formulaic_formula(terms), **_PLAIN), stand_in, 1)
         return [
             tuple((each.factor.expr, each.reduced) for each in block.factors)
             for term in built.model_spec.structure
@@ -116,17 +121,13 @@ class Formulaic:
         self, terms: Labels, parts: Mapping[str, Part], pieces: Sequence[slice]
     ) -> Iterator[Floats]:
         """For each piece of the rows, the columns of terms whose coding is already chosen."""
-        spec = formulaic.ModelSpec(
-            _formulaic_formula(terms), ensure_full_rank=False, na_action="ignore", output="numpy"
-        )
+        spec = formulaic.ModelSpec(_formulaic_formula(terms), ensure_full_rank=False, **_PLAIN)
         for rows in pieces:
-            frame = pd.DataFrame(index=pd.RangeIndex(rows.stop - rows.start))
-            context = {alias: self._factor(part, rows) for alias, part in parts.items()}
-            yield np.asarray(spec.get_model_matrix(frame, context=context))
+            factors = {alias: self._factor(part, rows) for alias, part in parts.items()}
+            yield np.asarray(_materialize(spec, factors, rows.stop - rows.start))
 
     def _factor(self, part: Part, rows: slice) -> Any:
-        # Formulaic's own encoders silently leave out a level such as "__missing__", and keep each
-        # piece alive until the garbage collector runs.
+        # Formulaic's own encoder silently leaves out a level such as "__missing__".
         def encode(_: Any, **unused: Any) -> dict[int, Floats]:
             if part.codes is None:
                 return {i: column[rows] for i, column in enumerate(part.numbers)}
@@ -149,6 +150,14 @@ class Formulaic:
         pattern = contrast.get_factor_format(levels, reduced_rank=reduced)
         fields = contrast.get_coding_column_names(levels, reduced_rank=reduced)
         return [pattern.format(name="", field=each) for each in fields], np.asarray(coding, float)
+
+
+def _materialize(spec: formulaic.ModelSpec, factors: Mapping[str, Any], n_rows: int) -> Any:
+    materializer = PandasMaterializer(pd.DataFrame(index=pd.RangeIndex(n_rows)), context=factors)
+    built = materializer.get_model_matrix(spec)
+    # It is in a cycle of references, which would hold its columns until the collector runs.
+    materializer.encoded_cache.clear()
+    return built
 
 
 @lru_cache(maxsize=256)
@@ -181,7 +190,8 @@ class Patsy:
         terms = model.rhs_termlist if intercept else model.lhs_termlist
         return tuple(tuple(factor.name() for factor in term.factors) for term in terms)
 
-    def layout(self, terms: Labels, stand_in: pd.DataFrame) -> list[Block]:
+    def layout(self, terms: Labels, spans: Mapping[str, bool]) -> list[Block]:
+        stand_in = {alias: np.array([False, True] if spans[alias] else [0, 1]) for alias in spans}
         (design,) = self._designs([terms], stand_in)
 
         def is_reduced(block: Any, factor: Any) -> bool:
@@ -245,15 +255,14 @@ def get_engine(name: str) -> Engine:
 def lay_out(engine: Engine, terms: Labels, spanning: frozenset[str]) -> tuple[Block, ...]:
     """The engine's blocks, given the factors that span the intercept.
 
-    They depend on neither rows nor levels, so a stand-in with two of each will do.
+    They depend on neither rows nor levels, so a stand-in of a row or two will do.
     """
     if not spanning and all(len(term) < 2 for term in terms):
         return tuple(tuple((label, False) for label in term) for term in terms)
     aliases = _aliases(terms)
     labels = {alias: label for label, alias in aliases.items()}
-    levels, numbers = pd.Categorical(["a", "b"]), np.arange(2.0)
-    stand_in = pd.DataFrame({a: levels if labels[a] in spanning else numbers for a in labels})
-    blocks = engine.layout(tuple(tuple(map(aliases.__getitem__, t)) for t in terms), stand_in)
+    spans = {alias: label in spanning for label, alias in aliases.items()}
+    blocks = engine.layout(tuple(tuple(map(aliases.__getitem__, t)) for t in terms), spans)
     return tuple(tuple((labels[alias], reduced) for alias, reduced in block) for block in blocks)
 
 
