@@ -188,7 +188,11 @@ class Study:
             return np.diff(self.bounds).astype(float)
         return np.bincount(self.env, self.freq_weights, self.n_envs).astype(float)
 
-    def total(self, values: Floats) -> Floats:
-        """The sum of ``values`` in each environment, with ``freq_weights`` counted."""
-        counted = values if self.freq_weights is None else values * self.freq_weights
-        return np.bincount(self.env, counted, self.n_envs).astype(float)
+    def total(self, values: Floats, rows: slice = slice(None)) -> Floats:
+        """Each environment's sum of some rows' values, along the last axis, with their counts."""
+        start, stop, _ = rows.indices(self.bounds[-1])
+        edges = np.clip(self.bounds, start, stop) - start
+        present, sums = np.flatnonzero(np.diff(edges)), np.zeros((*values.shape[:-1], self.n_envs))
+        counted = values if self.freq_weights is None else values * self.freq_weights[rows]
+        sums[..., present] = np.add.reduceat(counted, edges[present], axis=-1, dtype=float)
+        return sums

@@ -9,7 +9,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +18,7 @@ import numpy as np
 from mechtest.arrays import Floats, Ints
 from mechtest.design.study import Variable
 from mechtest.glm.linalg import Moments, row_blocks
-from mechtest.glm.splines import BINS, Logarithm, Lows, bin_of, fill_curve, quartiles
+from mechtest.glm.splines import BINS, Logarithm, Tails, bin_of, fill_curve, quartiles
 
 MAX_COLUMNS = 200
 MAX_LEVELS = 100  # a category with more has no product that would fit beside the rest
@@ -204,22 +205,16 @@ def value_moments(variables: Sequence[Variable], counts: Floats | None) -> Momen
     return total
 
 
-def value_lows(variables: Sequence[Variable]) -> Lows:
-    """And how low they go. A category has no logarithm, as if it were negative."""
-    least = [-1.0 if v.levels else v.values.min() for v in variables]
-    positive = [
-        v.values.min(where=v.values > 0, initial=np.inf) if low == 0 else low
-        for v, low in zip(variables, least, strict=True)
-    ]
-    return Lows(np.array(least), np.array(positive))
+def value_tails(variables: Sequence[Variable], counts: Floats | None) -> dict[int, Tails]:
+    """And the tails of each number, by its position."""
 
+    def own(values: Floats) -> Tails:
+        blocks = row_blocks(len(values), 8)
+        return reduce(
+            add, (Tails.of(values[b], None if counts is None else counts[b]) for b in blocks)
+        )
 
-def logarithms(moments: Moments, lows: Lows) -> dict[int, Logarithm]:
-    """The logarithm of each variable that is never negative, by its position."""
-    return {
-        int(i): Logarithm(0.0 if lows.least[i] else float(lows.positive[i]), float(moments.mean[i]))
-        for i in np.flatnonzero((lows.least >= 0) & (moments.mean > 0))
-    }
+    return {i: own(variable.values) for i, variable in enumerate(variables) if not variable.levels}
 
 
 def histogram(values: Floats, to_bins: Callable[[Floats], Ints], counts: Floats | None) -> Floats:

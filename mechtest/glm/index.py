@@ -27,18 +27,11 @@ _LEAST_SPREAD = 0.1
 _MOST_RATIO = 10.0  # of a typical row's noise to any row's, so that a few cannot outvote the rest
 
 
-def index_slopes(
-    table: Moments, sizes: Floats, sums: Floats, terms: list[int], response: int
-) -> Floats | None:
+def index_slopes(table: Moments, within: Floats, terms: list[int], response: int) -> Floats | None:
     """Least squares within environments, scaled so that the index has unit variance.
 
-    ``sums`` are each environment's sums of the table. Slopes from the pooled rows would also
-    follow whatever differs between environments.
+    Slopes from the pooled rows would also follow whatever differs between environments.
     """
-    gaps = (
-        (sums / sizes[:, None] - table.mean) * np.sqrt(sizes / table.count)[:, None] / table.scale
-    )
-    within = table.correlation - gaps.T @ gaps
     values, vectors = np.linalg.eigh(within[np.ix_(terms, terms)])
     values, vectors = values[values > 1e-10], vectors[:, values > 1e-10]
     slopes = np.zeros(len(within))

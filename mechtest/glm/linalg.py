@@ -136,3 +136,10 @@ class Moments:
     @property
     def correlation(self) -> Floats:
         return self.scatter / self.count / np.outer(self.scale, self.scale)
+
+    def within(self, sizes: Floats, sums: Floats) -> Floats:
+        """The part of `correlation` that lies within groups, from each one's size and sums."""
+        gaps = (
+            (sums / sizes[:, None] - self.mean) * np.sqrt(sizes / self.count)[:, None] / self.scale
+        )
+        return self.correlation - gaps.T @ gaps

@@ -59,33 +59,66 @@ def fill_curve(out: Floats, z: Floats, knots: tuple[float, ...]) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Lows:
-    """Each variable's least value, and its least positive one."""
+class Tails:
+    """A number's moments up to the third, and its two least and two greatest distinct values."""
 
-    least: Floats
-    positive: Floats
+    count: float
+    mean: float
+    squares: float
+    cubes: float
+    ends: Floats
 
-    def __add__(self, other: Lows) -> Lows:
-        return Lows(np.minimum(self.least, other.least), np.minimum(self.positive, other.positive))
+    @classmethod
+    def of(cls, values: Floats, counts: Floats | None) -> Tails:
+        count = float(len(values) if counts is None else counts.sum())
+        mean = float(np.average(values, weights=counts))
+        centred = values - mean
+        weighted = centred * centred if counts is None else centred * centred * counts
+        low, high = values.min(), values.max()
+        inner = values[(values > low) & (values < high)]
+        ends = np.unique([low, inner.min(initial=high), inner.max(initial=low), high])
+        return cls(count, mean, float(weighted.sum()), float(weighted @ centred), ends)
+
+    def __add__(self, other: Tails) -> Tails:
+        count = self.count + other.count
+        mean = self.mean + (other.mean - self.mean) * other.count / count
+        squares = cubes = 0.0
+        for part in (self, other):
+            gap = part.mean - mean
+            squares += part.squares + part.count * gap**2
+            cubes += part.cubes + 3 * gap * part.squares + part.count * gap**3
+        ends = np.union1d(self.ends, other.ends)
+        return Tails(count, mean, squares, cubes, np.union1d(ends[:2], ends[-2:]))
+
+    def logarithm(self) -> Logarithm | None:
+        """If the number is skewed, the logarithm that would pull its long tail in."""
+        if len(self.ends) < 4 or abs(self.cubes) <= _SKEWED * self.squares**1.5 / self.count**0.5:
+            return None
+        end, neighbour = self.ends[:2] if self.cubes > 0 else self.ends[:-3:-1]
+        unit = self.mean - end
+        return Logarithm(end, unit, max((neighbour - end) / unit, 1e-12))
 
 
 @dataclass(frozen=True)
 class Logarithm:
-    """log((x + shift) / unit), and its spline. The shift makes room for zeros."""
+    """log((x − end)/unit + step), and its spline. ``step`` is the first one from the short end.
 
-    shift: float
+    For a count, or a cost with zeros, that adds the least positive value. Measured from the end,
+    it depends on neither the number's origin nor its sign.
+    """
+
+    end: float
     unit: float
+    step: float
     knots: tuple[float, ...] = ()
 
     def __call__(self, values: Floats) -> Floats:
-        return np.asarray(np.log((values + self.shift) / self.unit))
+        return np.asarray(np.log((values - self.end) / self.unit + self.step))
 
-    def if_skewed(self, plain_tally: Floats, own_tally: Floats) -> Logarithm | None:
-        """Centred, and with its knots, if the number is skewed. Each tally is a histogram."""
-        z = _middles(np.arange(BINS))
-        skewness = plain_tally @ z**3 / plain_tally.sum()
-        if skewness <= _SKEWED or np.count_nonzero(own_tally) < FEWEST_VALUES:
+    def centred(self, tally: Floats) -> Logarithm | None:
+        """With a mean of zero and with knots, from its histogram, if it has enough values."""
+        if np.count_nonzero(tally) < FEWEST_VALUES:
             return None
-        centre = float(own_tally @ z / own_tally.sum())
-        knots = tuple(knot - centre for knot in quartiles(own_tally) or ())
-        return Logarithm(self.shift, self.unit * float(np.exp(centre)), knots)
+        centre = float(tally @ _middles(np.arange(BINS)) / tally.sum())
+        knots, typical = tuple(knot - centre for knot in quartiles(tally) or ()), np.exp(centre)
+        return Logarithm(self.end, self.unit * typical, self.step / typical, knots)

@@ -22,7 +22,7 @@ from mechtest.glm.coordinates import ModelColumns
 from mechtest.glm.families import Family
 from mechtest.glm.index import INDEX, Index, index_slopes
 from mechtest.glm.linalg import Moments, row_blocks
-from mechtest.glm.splines import BINS, Logarithm, Lows, bin_of
+from mechtest.glm.splines import BINS, Logarithm, Tails, bin_of
 
 # Runs a step on every part of the rows, and adds up, item by item, the tuples that it returns.
 # Rows in memory are one part; each partition of a Dask frame is another.
@@ -159,19 +159,24 @@ def learn_columns(
     Only the names in ``study`` are used, so it may have no rows. ``agreed`` are flexible terms
     that were fixed beforehand.
     """
-    moments, values, lows, sizes, sums = total(partial(_moments, layout=layout))
+    moments, values, tails, sizes, sums, value_sums = total(partial(_moments, layout=layout))
     working = WorkingColumns.of(layout, moments, agreed or flex.Flexible())
     variables = layout.variables(study)
     if agreed or not variables:
         return working
-    slopes = index_slopes(moments, sizes, sums, layout.terms_of[1], layout.responses_of[1][0])
-    logarithms = flex.logarithms(values, lows)
+    # What never varies within an environment would make the index differ between them.
+    varies = values.within(sizes, value_sums).diagonal() > 1e-10
+    fixed = {variable.name for variable, own in zip(variables, varies, strict=True) if not own}
+    own_terms = zip(layout.terms_of[1], study.outcome.terms, strict=True)
+    terms = [place for place, term in own_terms if fixed.isdisjoint(term.variables)]
+    slopes = index_slopes(moments, moments.within(sizes, sums), terms, layout.responses_of[1][0])
+    logarithms = {i: found for i, each in tails.items() if (found := each.logarithm())}
     tallies, log_tallies, index_tally = total(
         partial(_histograms, working=working, moments=values, logarithms=logarithms, slopes=slopes)
     )
     scales = flex.learn_scales(variables, values, tallies)
     for (i, logarithm), tally in zip(logarithms.items(), log_tallies, strict=True):
-        scales[i] = replace(scales[i], logarithm=logarithm.if_skewed(tallies[i], tally))
+        scales[i] = replace(scales[i], logarithm=logarithm.centred(tally))
     wanted = flex.Flexible.of(
         scales,
         lines=[i for i in range(len(variables)) if _lacks_line(i, study, layout)],
@@ -222,18 +227,20 @@ def _counts(study: Study, rows: slice) -> Floats | None:
     return None if study.freq_weights is None else study.freq_weights[rows]
 
 
-def _moments(study: Study, layout: Layout) -> tuple[Moments, Moments, Lows, Floats, Floats]:
+def _moments(
+    study: Study, layout: Layout
+) -> tuple[Moments, Moments, dict[int, Tails], Floats, Floats, Floats]:
+    """The table's and the variables' moments, the tails, and each environment's size and sums."""
+    variables, counts = layout.variables(study), study.freq_weights
     total, sums = Moments.empty(layout.width), np.zeros((study.n_envs, layout.width))
     for rows in row_blocks(study.bounds[-1], layout.width):
-        table, counts = layout.table(study, rows), _counts(study, rows)
-        total += Moments.of(table, counts)
-        edges = np.clip(study.bounds, rows.start, rows.stop) - rows.start
-        present = np.flatnonzero(np.diff(edges))
-        counted = table if counts is None else table * counts
-        sums[present] += np.add.reduceat(counted, edges[present], axis=1).T
-    variables = layout.variables(study)
-    values = flex.value_moments(variables, study.freq_weights)
-    return total, values, flex.value_lows(variables), study.sizes, sums
+        table = layout.table(study, rows)
+        total += Moments.of(table, _counts(study, rows))
+        if variables:
+            sums += study.total(table, rows).T
+    value_sums = np.array([study.total(variable.values) for variable in variables]).T
+    values, tails = flex.value_moments(variables, counts), flex.value_tails(variables, counts)
+    return total, values, tails, study.sizes, sums, value_sums
 
 
 def _histograms(
