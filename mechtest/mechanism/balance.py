@@ -20,23 +20,36 @@ _SLOPES = np.linspace(0, 3, 101)
 def expected_sizes(treatments: Sequence[Scores], outcome: Scores) -> Floats:
     """The root mean square to expect of each outcome score, up to a common factor.
 
-    It is below 1 where an environment cannot estimate every term. It may also rise with how much
-    the environment tells about the treatment, as when small environments have less noise than
-    their few rows can show. That trend is estimated; a falling one does no harm, and is not.
+    It is below 1 where an environment cannot estimate every term, and follows `size_trend`.
     """
+    return np.sqrt(_covered(outcome)[1]) * size_trend(treatments, outcome)
+
+
+def _covered(outcome: Scores) -> tuple[Floats, Floats]:
+    """Each direction's vote, and the share of the votes that each environment can estimate."""
     votes = outcome.weights**2 / (outcome.weights @ outcome.weights)
     # An environment that can estimate nothing has scores of zero, whatever they are divided by.
-    covered = np.maximum(outcome.coverage @ votes, 1e-12)
+    return votes, np.maximum(outcome.coverage @ votes, 1e-12)
+
+
+def size_trend(treatments: Sequence[Scores], outcome: Scores) -> Floats:
+    """How the outcome scores' size rises with how much an environment tells about the treatment.
+
+    It does when small environments have less noise than their few rows can show. A falling trend
+    does no harm, and is not estimated.
+    """
+    votes, covered = _covered(outcome)
     information = np.sum([side.information @ side.weights**2 for side in treatments], axis=0)
     level = np.log(np.maximum(information, 1e-6 * information.max()))
     level -= np.average(level, weights=covered)
     spread = np.sqrt(np.average(level**2, weights=covered))
     if spread < 1e-6:
-        return np.sqrt(covered)
+        return np.ones(len(level))
     level = np.clip(level / spread, -10, 10)
     # Maximum likelihood for variances proportional to covered * exp(slope * level).
     misfit = np.exp(-_SLOPES[:, None] * level) @ (outcome.values**2 @ votes)
-    return np.sqrt(covered * np.exp(_SLOPES[misfit.argmin()] * level))
+    best = misfit.argmin()
+    return np.sqrt(np.exp(_SLOPES[best] * level) * (misfit[best] / covered.sum() if best else 1))
 
 
 def balanced(treatment: Floats, outcome: Floats, sizes: Floats) -> tuple[Floats, Floats]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mechtest.arrays import Bools, Floats, Ints
 from mechtest.glm.linalg import apply, transpose
+from mechtest.mechanism.balance import size_trend
 from mechtest.mechanism.between import Between, Scores, fit_between, score
 from mechtest.mechanism.correlated import Crossing, Panel
 from mechtest.mechanism.dependence import Dependence, match
@@ -112,7 +113,10 @@ class Evidence:
             moves *= -side.slopes[:, None, None]
             sampling[level] = np.vdot(outcome.loadings @ moves, outcome.loadings @ covariance)
         share, errors = empirical_share(len(outcome.values)), np.tensordot(leans, curve_error, 2)
-        directed = Directed(leans, outcome.values, outcome.projectors, share, errors, sampling)
+        trend = size_trend(self.scores[:-1], outcome)[:, None]
+        directed = Directed(
+            leans * trend, outcome.values / trend, outcome.projectors, share, errors, sampling
+        )
         return directed.decorrelated()
 
     def given(self, traits: Traits | None) -> Evidence:
