@@ -19,6 +19,7 @@ _FULL_PRIOR = 50
 # Added to every direction's weight, so that one with no estimated spread keeps a small vote.
 MIN_WEIGHT = 0.02
 _MAX_STEPS = 200
+_SCORING_STEPS = 6  # and more, for as long as they converge quickly
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,27 +107,50 @@ def pool(
 def fit_between(estimates: Floats, precision: Floats, traits: Traits | None = None) -> Between:
     """Estimate Ω by restricted maximum likelihood.
 
-    Each majorise-minimise step is the geometric mean of two positive definite matrices, so Ω
-    stays positive definite and there is no step size to choose.
+    Safe steps are slow under the weak prior of many environments, so scoring steps come first
+    there. Those alone can oscillate, where few environments can estimate a term.
     """
     size = estimates.shape[1]
     prior = np.linalg.inv(precision.mean(axis=0)) * min(1, _FULL_PRIOR / len(precision))
     # Starting from above avoids a false mode near zero, which appears when one environment has
     # nearly all the information about a term.
     fit = pool(estimates, precision, prior + np.cov(estimates.T), traits)
-    for _ in range(_MAX_STEPS):
+    is_quick, last = len(estimates) > _FULL_PRIOR, np.inf
+    for step in range(_MAX_STEPS):
         inverse = np.linalg.inv(fit.covariance)
-        shrunken = fit.pulls @ fit.covariance
-        root = np.linalg.cholesky(fit.expected_pulls + PRIOR_ENVIRONMENTS * inverse)
-        values, vectors = np.linalg.eigh(
-            root.T @ (shrunken.T @ shrunken + PRIOR_ENVIRONMENTS * prior) @ root
-        )
-        half = np.linalg.solve(root.T, vectors * np.maximum(values, 1e-15 * values[-1]) ** 0.25)
-        fit = pool(estimates, precision, half @ half.T, traits)
+        covariance = _scoring_step(fit, prior) if is_quick else _safe_step(fit, prior, inverse)
+        fit = pool(estimates, precision, covariance, traits)
         change = inverse @ fit.covariance - np.eye(size)
-        if np.vdot(change, change.T) < 1e-4:
+        if (moved := np.vdot(change, change.T)) < 1e-4:
             break
+        is_quick, last = is_quick and (step < _SCORING_STEPS or moved < last / 2), moved
     return fit
+
+
+def _safe_step(fit: Between, prior: Floats, inverse: Floats) -> Floats:
+    """Majorise and minimise: a geometric mean of positive definite matrices, with no step size."""
+    shrunken = fit.pulls @ fit.covariance
+    root = np.linalg.cholesky(fit.expected_pulls + PRIOR_ENVIRONMENTS * inverse)
+    values, vectors = np.linalg.eigh(
+        root.T @ (shrunken.T @ shrunken + PRIOR_ENVIRONMENTS * prior) @ root
+    )
+    half = np.linalg.solve(root.T, vectors * np.maximum(values, 1e-15 * values[-1]) ** 0.25)
+    return half @ half.T
+
+
+def _scoring_step(fit: Between, prior: Floats) -> Floats:
+    """A bounded step in log Ω, from the diagonal of its information."""
+    root, expected = np.linalg.cholesky(fit.covariance), fit.expected_pulls
+    root = root @ np.linalg.eigh(root.T @ expected @ root)[1]
+    pulls, unroot = fit.pulls @ root, np.linalg.inv(root)
+    wanted = pulls.T @ pulls + PRIOR_ENVIRONMENTS * unroot @ prior @ unroot.T
+    held = root.T @ expected @ root + PRIOR_ENVIRONMENTS * np.eye(len(root))
+    own = np.einsum("sij,ji->si", root.T @ fit.weights, root)
+    ratios = np.sqrt(wanted.diagonal() / held.diagonal())
+    information = (own.T @ own + PRIOR_ENVIRONMENTS) * np.outer(ratios, ratios) ** 0.5
+    values, vectors = np.linalg.eigh((wanted - held) / information)
+    half = root @ vectors * np.exp(np.clip(values, -2, 2) / 2)
+    return np.asarray(half @ half.T)
 
 
 @dataclass(frozen=True, eq=False)

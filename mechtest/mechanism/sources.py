@@ -46,6 +46,9 @@ if TYPE_CHECKING:
 # Passes stop once the log odds, or log means, move less than this (root mean square). The next
 # move would be about its square.
 SETTLED = 0.1
+# A shared curve with less than this share of the noise's variance is not worth building its
+# columns again, only to size the residuals.
+_SLIGHT_CURVE = 0.01
 
 
 class RowSource(Source):
@@ -87,8 +90,14 @@ class RowSource(Source):
         working = passes.first.working
         if working.index is None:
             return None
-        residuals = passes.sides[1].linear_residuals(0)
-        (sums,) = self.total(partial(residual_sizes, working=working, residuals=residuals))
+        outcome, read = passes.sides[1], working
+        within, residuals = outcome.within, outcome.linear_residuals(0)
+        curve = within.curve[outcome.products.n_shared :]
+        if curve @ curve < _SLIGHT_CURVE * within.squares.sum() / max(within.df.sum(), 1):
+            read = replace(working, flexible=Flexible())
+            residuals += outcome.coordinates.flexible[:, outcome.products.n_shared :] @ curve
+            residuals = np.delete(residuals, slice(read.index_column, working.index_column), axis=1)
+        (sums,) = self.total(partial(residual_sizes, working=read, residuals=residuals))
         return learn_variance(working.index, working.index_column, sums)
 
     def residual_moments(self, passes: Passes) -> Sequence[Floats]:
