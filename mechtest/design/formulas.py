@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import pandas as pd
 
@@ -75,7 +76,7 @@ def parse_formula(
     return _parse(text, names, get_engine(engine), has_response, tuple(dot) if "." in text else ())
 
 
-def parse_terms(option: str, given: object, names: tuple[str, ...], engine: str) -> Formula:
+def parse_terms(option: str, given: Any, names: tuple[str, ...], engine: str) -> Formula:
     """An option that names terms: as a right-hand side, or as a list of terms or columns."""
     parts = list(given) if isinstance(given, list | tuple | pd.Index) else [given]
     if not parts or not all(isinstance(part, str) and part.strip() for part in parts):

@@ -110,7 +110,7 @@ def learn_variance(index: Index, column: int, sums: Floats) -> VarianceFunction 
     within = counts @ design
     information = (design.T * counts.sum(axis=0)) @ design - (within.T / rows) @ within
     inverse = np.linalg.pinv(information, rcond=1e-9, hermitian=True)
-    slopes = np.zeros(2)
+    slopes: Floats = np.zeros(2)
     for step in range(50):
         relative = sizes * np.exp(-design @ slopes)
         levels = relative.sum(axis=1, keepdims=True) / rows[:, None]

@@ -257,10 +257,11 @@ def _histograms(
     def logged(position: int, logarithm: Logarithm) -> Floats:
         return flex.histogram(variables[position].values, lambda x: bin_of(logarithm(x)), counts)
 
-    for rows in row_blocks(0 if slopes is None else study.bounds[-1], layout.width):
-        table = layout.table(study, rows)
-        table -= working.mean[:, None]
-        index += flex.histogram(slopes @ table, bin_of, _counts(study, rows))
+    if slopes is not None:
+        for rows in row_blocks(study.bounds[-1], layout.width):
+            table = layout.table(study, rows)
+            table -= working.mean[:, None]
+            index += flex.histogram(slopes @ table, bin_of, _counts(study, rows))
     logs = np.array([logged(*each) for each in logarithms.items()])
     return flex.histograms(variables, moments, counts), logs, index
 

@@ -121,7 +121,7 @@ def fit_between(estimates: Floats, precision: Floats, traits: Traits | None = No
         covariance = _scoring_step(fit, prior) if is_quick else _safe_step(fit, prior, inverse)
         fit = pool(estimates, precision, covariance, traits)
         change = inverse @ fit.covariance - np.eye(size)
-        if (moved := np.vdot(change, change.T)) < 1e-4:
+        if (moved := float(np.vdot(change, change.T))) < 1e-4:
             break
         is_quick, last = is_quick and (step < _SCORING_STEPS or moved < last / 2), moved
     return fit

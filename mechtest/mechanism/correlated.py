@@ -83,7 +83,7 @@ class Crossing:
     def _correlations(self, moves: Floats, votes: Floats, n_envs: int) -> sparse.coo_array:
         """Of the environments' scores, averaged over directions with the given votes."""
         size = moves.shape[1]
-        weighted = moves * np.sqrt(votes / max(np.sum(votes), 1e-300))
+        weighted = moves * np.sqrt(votes / max(float(votes.sum()), 1e-300))
         places = self.env.repeat(size), (self.cluster[:, None] * size + np.arange(size)).ravel()
         shape = n_envs, (self.cluster.max(initial=0) + 1) * size
         table = sparse.csr_array((weighted.ravel(), places), shape=shape)
@@ -116,7 +116,10 @@ class Panel:
             1 + 2 * autocorrelations(x) @ (autocorrelations(test.outcome * votes**0.5) / counts)
             for x, votes in _looks(test)
         ]
-        first, second = np.maximum(np.square(test.widening), ratios) ** 0.5
+        # Each time's own effect takes one place's worth of the residuals' variance.
+        places = len(np.unique(self.place))
+        drifting = np.array(ratios) * places / max(places - 1, 1)
+        first, second = np.maximum(np.square(test.widening), drifting) ** 0.5
         return replace(test, widening=(first, second))
 
 

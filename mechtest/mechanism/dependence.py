@@ -134,7 +134,8 @@ class Dependence:
         grid, mean = PermutedProducts(rng, len(self.outcome), n_resamples), self.omnibus_mean()
         batches = [(self.omnibus(u), error) for u, error in self.null_products(rng, grid)]
         omnibus, errors = map(np.hstack, zip(*batches, strict=True))
-        observed, draws = [self.omnibus(self.observed[..., None]) / mean], [omnibus / mean]
+        observed: list[Floats] = [self.omnibus(self.observed[..., None]) / mean]
+        draws: list[Floats] = [omnibus / mean]
         if (directed := self.directed) is not None:
             sums, variances = directed.null_sums(grid, self._order)
             scale = self.directed_scale
