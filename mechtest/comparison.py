@@ -249,6 +249,8 @@ def compare(
     )
     study = build_study(formula_a, formula_y, data, options.rows)
     options.families(study)  # A bad family is the caller's error, not why one test does not apply.
+    if options.trend:
+        study = replace(study, options={**study.options, "trend": "True"})
 
     results: dict[str, TestResult] = {}
     reasons: dict[str, str] = {}

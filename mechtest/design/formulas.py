@@ -82,7 +82,10 @@ def parse_terms(option: str, given: Any, names: tuple[str, ...], engine: str) ->
     if not parts or not all(isinstance(part, str) and part.strip() for part in parts):
         raise OptionError(f"{option} must name terms, as in 'x + z' or ['x', 'z']; got {given!r}.")
     quoted = (f"`{part}`" if part in names and not part.isidentifier() else part for part in parts)
-    return parse_formula(" + ".join(quoted), names, engine=engine, has_response=False)
+    formula = parse_formula(" + ".join(quoted), names, engine=engine, has_response=False)
+    if not formula.factors:
+        raise OptionError(f"{option} must name terms that are made of columns; got {given!r}.")
+    return formula
 
 
 def parse_pair(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mechtest.design.formulas import parse_terms
 from mechtest.design.rows import RowOptions
-from mechtest.design.study import Study
+from mechtest.design.study import Study, Term
 from mechtest.errors import FormulaError
 
 
@@ -35,5 +35,18 @@ def with_shared(study: Study, options: RowOptions, names: tuple[str, ...]) -> St
                 "which terms do not vary, and adjusts for nothing: add the term to the formulas."
             )
         shared |= found
+    _check_interactions(terms, shared)
     named = {**study.options, "shared": formula.text.strip("~ ")}
     return replace(study, shared=frozenset(shared), options=named)
+
+
+def _check_interactions(terms: list[Term], shared: set[str]) -> None:
+    """A main effect is read where its partners are zero, so alone it cannot be common to all."""
+    common = {term.variables: term.name for term in terms if term.name in shared}
+    for term in terms:
+        inside = [name for variables, name in common.items() if variables < term.variables]
+        if inside and term.name not in shared:
+            raise FormulaError(
+                f"shared has {inside[0]!r} but not {term.name!r}, so the result would depend on "
+                "origins and reference levels. Share both, or neither."
+            )

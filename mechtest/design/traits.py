@@ -21,6 +21,10 @@ from mechtest.design.study import Study
 from mechtest.errors import DataError, OptionError
 
 OPTION = "env_covariates"
+_TABLE = (
+    "A table needs one row for each environment, with its label in the index or a column. For "
+    "columns of the data, give their names."
+)
 _KEYS = ("site", "env", "environment")
 
 
@@ -81,7 +85,10 @@ def read_table(table: Any, labels: pd.Index) -> tuple[str, Floats]:
     if isinstance(table, Mapping):
         by_site = not set(map(str, labels)).isdisjoint(map(str, table))
         table = pd.DataFrame.from_dict(dict(table), "index" if by_site else "columns")
-    frame = Frame(table.to_frame() if isinstance(table, pd.Series) else table, OPTION)
+        table = table.rename(columns={0: "trait"})
+    frame = Frame(
+        table.to_frame(table.name or "trait") if isinstance(table, pd.Series) else table, OPTION
+    )
     keys, rows = _rows_of(frame, getattr(table, "index", None), labels)
     names = tuple(name for name in frame.columns if name not in keys)
     columns = {name: read_column(name, frame.series(name)).take(rows) for name in names}
@@ -108,16 +115,22 @@ def _rows_of(frame: Frame, index: Any, labels: pd.Index) -> tuple[list[str], Int
     named = [list(labels.names), *([name] for name in _KEYS)]
     choices = [names for names in named if set(names) <= set(frame.columns)][:1]
     if not choices:
-        choices = [[]] * isinstance(index, pd.Index) + [[name] for name in frame.columns]
+        choices = [[name] for name in frame.columns]
+        # The numbers of a data frame's rows can pass for those of sites.
+        is_counter = isinstance(index, pd.Index) and index.name is None and index.dtype.kind in "iu"
+        if isinstance(index, pd.Index) and not (is_counter and len(index) >= 2 * len(labels)):
+            choices.insert(len(choices) if isinstance(index, pd.RangeIndex) else 0, [])
     wanted, found = keys(labels), []
     for names in choices:
         own = pd.MultiIndex.from_arrays(list(map(frame.series, names))) if names else index
         found.append((names, keys(own)))
     names, own = max(found, key=lambda each: wanted.isin(each[1]).sum())
     if not wanted.isin(own).all():
-        raise DataError(f"{OPTION} has no row for {show(labels[~wanted.isin(own)].tolist())}.")
+        raise DataError(
+            f"{OPTION} has no row for {show(labels[~wanted.isin(own)].tolist())}. {_TABLE}"
+        )
     if (twice := wanted.isin(own[own.duplicated()])).any():
-        raise DataError(f"{OPTION} has several rows for {show(labels[twice].tolist())}.")
+        raise DataError(f"{OPTION} has several rows for {show(labels[twice].tolist())}. {_TABLE}")
     first = np.flatnonzero(~own.duplicated())
     return names, first[own[first].get_indexer(wanted)]
 

@@ -120,12 +120,12 @@ def learn_variance(index: Index, column: int, sums: Floats) -> VarianceFunction 
             dispersion = max(float((squares / levels**2).sum() / rows.sum()) - 1, 1e-9)
             if chdtrc(2, max(gradient @ move, 0) / dispersion) > _LEVEL:
                 return None
-        slopes += move / max(1.0, np.abs(design @ move).max())
+        slopes += move / max(1.0, float(np.abs(design @ move).max()))
         if np.abs(move).max() < 1e-6:
             break
 
-    share, score = index.tally / index.tally.sum(), index.normal_scores
-    log_noise = slopes[0] * score + slopes[1] * score**2
+    share, by_bin = index.tally / index.tally.sum(), index.normal_scores
+    log_noise = slopes[0] * by_bin + slopes[1] * by_bin**2
     log_noise -= share @ log_noise
     if share @ log_noise**2 < _LEAST_SPREAD**2:
         return None

@@ -6,6 +6,9 @@ Each makes environments resemble one another in both mechanisms, which would pas
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +18,7 @@ from mechtest.arrays import Floats, Ints
 from mechtest.design.study import Study
 from mechtest.errors import DataError
 from mechtest.mechanism import times
+from mechtest.mechanism.clusters import Clusters
 from mechtest.mechanism.correlated import Panel
 from mechtest.mechanism.evidence import Evidence
 from mechtest.mechanism.traits import Traits
@@ -34,8 +38,8 @@ _MOST_NUMBERS = 2e8
 class Sites:
     """What is known of the environments themselves.
 
-    ``traits`` are the columns that the user ``named``, and ``nests`` the cluster of each
-    environment, where each lies whole within one.
+    ``traits`` are the columns that the user ``named``, and ``nests`` groups the environments
+    that lie mostly within one cluster.
     """
 
     labels: pd.Index
@@ -45,9 +49,8 @@ class Sites:
 
     @classmethod
     def of(cls, study: Study) -> Sites:
-        nested = study.crossing is not None and len(study.crossing) == study.n_envs
-        named = study.options.get("env_covariates", "")
-        return cls(study.labels, study.traits, named, study.crossing if nested else None)
+        clusters, named = Clusters.of(study), study.options.get("env_covariates", "")
+        return cls(study.labels, study.traits, named, None if clusters is None else clusters.nests)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,12 +107,14 @@ def allow_for_environments(
         allowed = allowed.plus(sites.named, columns=sites.traits)
         _check_df(allowed, f"env_covariates={sites.named!r}")
     if trend is not False and labels.nlevels > 1:
-        allowed, panel = _crossed(allowed, labels, trend)
-        evidence = replace(evidence, panel=panel)
+        allowed, panels = _crossed(allowed, labels, trend)
+        evidence = replace(evidence, panels=panels)
     elif trend is not False:
         allowed = _in_time(allowed, labels, trend, evidence)
     if not allowed.words or (traits := allowed.traits).rank == 1:
-        return evidence, replace(allowed, words=())
+        if sites.named:
+            allowed = allowed.noting(f"{sites.named} is the same in every environment.")
+        return evidence, replace(allowed, words=allowed.words if evidence.panels else ())
     scores = np.hstack([side.scores.predictions for side in evidence.treatments])
     left, whole = traits.residuals(scores), scores - scores.mean(axis=0)
     taken = 1 - np.vdot(left, left) / max(np.vdot(whole, whole), 1e-300)
@@ -133,7 +138,11 @@ def _check_df(allowed: Allowed, cause: str) -> None:
 
 def _in_time(allowed: Allowed, labels: pd.Index, trend: bool | None, evidence: Evidence) -> Allowed:
     if trend:
-        return _with_trend(allowed, times.own_order(labels), labels.name)
+        own = times.own_order(labels)
+        if (timed := _with_trend(allowed, own, labels.name)) is allowed:
+            return allowed.noting("There are too few environments for a trend.")
+        order = labels[np.argsort(own)]
+        return timed.noting(f"The trend takes {labels.name} in the order {listing(order, 6)}.")
     ranks, why = times.calendar_order(labels), "their labels are dates, periods or years"
     if ranks is None and (waves := times.wave_order(labels)) is not None:
         *treatments, outcome = (
@@ -143,6 +152,11 @@ def _in_time(allowed: Allowed, labels: pd.Index, trend: bool | None, evidence: E
         serial = [times.serial_z(side[np.argsort(waves)]) for side in sides]
         if min(serial) > 0 and sum(serial) > _SERIAL:
             ranks, why = waves, "they are numbered in turn and neighbours are alike in both models"
+    elif ranks is None and times.names_time(labels.name):
+        return allowed.noting(
+            f"No trend was allowed for, because the labels of {labels.name} could not be put in "
+            "time order. If they are times, convert them with pd.to_datetime."
+        )
     if ranks is None or (timed := _with_trend(allowed, ranks, labels.name)) is allowed:
         return allowed
     return timed.noting(
@@ -168,29 +182,56 @@ def _with_trend(allowed: Allowed, ranks: Ints, name: object, least_df: int = 2) 
     return allowed.plus(words.format(degree), columns=columns)
 
 
+class _Part(NamedTuple):
+    """One column of a label: its name, each environment's level, and their ranks if a time."""
+
+    name: str
+    codes: Ints
+    order: Ints | None = None
+
+
+def _parts(labels: pd.Index, trend: bool | None) -> tuple[list[_Part], _Part | None]:
+    """The label's columns, with a year and its month as one; and that month, which is a season."""
+    columns = [labels.get_level_values(i) for i in range(labels.nlevels)]
+    parts = [_Part(str(c.name), pd.factorize(c)[0], times.calendar_order(c)) for c in columns]
+    for (i, year), (j, column) in product(enumerate(parts), enumerate(columns)):
+        if year.order is None or parts[j].order is not None:
+            continue
+        if (order := times.within_years(year.order, column)) is not None:
+            parts[i] = _Part(f"{year.name} and {column.name}", order, order)
+            return parts[:j] + parts[j + 1 :], parts[j]
+    if all(part.order is None for part in parts):
+        parts = [p._replace(order=times.wave_order(c)) for p, c in zip(parts, columns, strict=True)]
+    if trend and all(part.order is None for part in parts):
+        parts[-1] = parts[-1]._replace(order=times.own_order(columns[-1]))
+    return parts, None
+
+
 def _crossed(
     allowed: Allowed, labels: pd.Index, trend: bool | None
-) -> tuple[Allowed, Panel | None]:
+) -> tuple[Allowed, tuple[Panel, ...]]:
     """Each part's own effect, as far as the environments can spare them, with times last."""
-    parts = [labels.get_level_values(i) for i in range(labels.nlevels)]
-    orders = [times.calendar_order(part) for part in parts]
-    if all(order is None for order in orders):
-        orders[-1] = times.own_order(parts[-1]) if trend else times.wave_order(parts[-1])
-    panel = None
-    for i in sorted(range(len(parts)), key=lambda i: orders[i] is not None):
-        name, order, codes = parts[i].name, orders[i], pd.factorize(parts[i])[0]
+    parts, season = _parts(labels, trend)
+    panels, drifts = [], []
+    for part in parts:
+        others = [other.codes for other in parts if other is not part]
+        if others and part.order is not None and part.order.max() > 1:
+            panels.append(
+                Panel(np.unique(others, axis=1, return_inverse=True)[1].ravel(), part.order)
+            )
+            drifts.append(f"a drift of its own along {part.name} in each place")
+    parts.sort(key=lambda part: (part.order is not None, -part.codes.max(), part.name))
+    for name, codes, order in [*parts, *filter(None, [season])]:
         wider = allowed.plus(f"each {name}'s own effect", grouping=codes)
-        if order is not None and order.max() > 1:
-            panel = Panel(pd.factorize(labels.droplevel(i))[0], order)
-        if codes.max() == 0:
+        if wider.traits.rank == allowed.traits.rank:
             continue
         if wider.traits.df >= FEWEST_CROSSED_DF:
             allowed = wider
         elif order is not None:
-            allowed = _with_trend(allowed, order, name, FEWEST_CROSSED_DF)
+            allowed = _with_trend(allowed, order, name, FEWEST_CROSSED_DF if panels else 2)
         elif codes.max() + 1 < len(codes):
             allowed = allowed.noting(
                 f"Too few environments would be left to allow for each {name}'s own effect. If "
                 f"those of one {name} are alike in both models, the p-value is too small."
             )
-    return allowed, panel
+    return reduce(Allowed.plus, drifts, allowed), tuple(panels)

@@ -42,6 +42,17 @@ class Clusters:
     def env(self) -> Ints:
         return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
 
+    @property
+    def nests(self) -> Ints | None:
+        """Groups of environments whose rows are mostly in one cluster, and a group of the rest."""
+        if self.whole is None:
+            return None
+        holds = 2 * self.sizes > np.bincount(self.env, self.sizes)[self.env]
+        holds &= np.bincount(self.whole, holds)[self.whole] > 1
+        groups = np.full(len(self.bounds) - 1, -1)
+        groups[self.env[holds]] = self.whole[holds]
+        return np.unique(groups, return_inverse=True)[1] if holds.any() else None
+
     def grams(self, sums: Floats) -> Floats:
         """Each environment's cross-products of ``sums``, (columns, clusters)."""
         grams = np.zeros((len(self.bounds) - 1, len(sums), len(sums)))

@@ -74,4 +74,21 @@ def _chances(working: WorkingColumns, grams: Floats, environments: Ints) -> Floa
     gains = np.maximum(4 * np.pi * variances * _MOST_CHANCE**2, 1) ** -0.5
     lengths = np.sqrt(np.maximum(grams.sum(axis=0).diagonal(), 1e-6))
     ranks = symmetric_power(own / np.outer(lengths, lengths), 0)[1]
-    return np.asarray(gains.prod(axis=1) * _MOST_CHANCE ** (ranks - 1.0))
+    chances = gains.prod(axis=1) * _MOST_CHANCE ** (ranks - 1.0)
+    if not _is_designed(working, grams):
+        return np.asarray(chances)
+    # Only the outcome is then left to chance. One of whole numbers has about this many events.
+    outcome = working.unwhiten[-1]
+    total, events = sums @ outcome + own[:, 0, 0] * working.mean[-1], scatter @ outcome @ outcome
+    is_count = (np.abs(total - total.round()) < 1e-6) | (events < 1e-9 * (outcome @ outcome))
+    return np.maximum(chances, is_count * _MOST_CHANCE ** (1 + events))
+
+
+def _is_designed(working: WorkingColumns, grams: Floats) -> bool:
+    """Whether environments that are not copies have the same covariates, as in an experiment."""
+    totals = grams[:, 0, : 1 + working.layout.width]
+    terms = working.unwhiten[working.layout.terms_of[0]]
+    terms = terms / np.maximum(np.linalg.norm(terms, axis=1, keepdims=True), 1e-300)
+    covariates = np.column_stack([totals[:, 0], totals[:, 1:] @ terms.T])
+    first, second = (sum(len(each) - 1 for each in equal_sets(t)) for t in (covariates, grams))
+    return first > second

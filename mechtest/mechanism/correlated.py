@@ -21,6 +21,7 @@ from mechtest.mechanism.sides import Mechanism
 from mechtest.mechanism.traits import Traits
 
 _MOST_LAG = 30
+_MOST_ABSORBED = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,9 @@ class Crossing:
         fitted = np.einsum("ij,ij->i", design, outcome.between.shrunken[env])
         residuals = (sums[-1] - fitted - within.curve @ sums[size:-1]) / noise
         pairs = _across(clusters.sizes[cells], cluster)
-        correlation = float(np.clip(_across(residuals, cluster) / pairs, 0, MAX_CORRELATION))
+        found = float(np.clip(_across(residuals, cluster) / pairs, 0, MAX_CORRELATION))
+        # Even that fit absorbs much of a large cluster, and the correlation within allows for it.
+        correlation = max(found, min(outcome.products.intraclass or 0, _MOST_ABSORBED * found))
         influence = _by_cell(within.inverse, env, design) * (noise * correlation**0.5)[:, None]
         return cls(env, cluster, influence, correlation)
 

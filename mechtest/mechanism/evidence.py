@@ -35,7 +35,7 @@ class Evidence:
     sampling
         Under sampling weights, for each treatment side and environment, the covariance of the
         outcome's estimates with the treatment's that the sampling brought about.
-    traits, crossing, panel
+    traits, crossing, panels
         What is allowed for between environments: their traits, clusters that they have in common,
         and each place's drift.
     unweighted, bias_share
@@ -52,7 +52,7 @@ class Evidence:
     sampling: tuple[Floats, ...] = ()
     traits: Traits | None = None
     crossing: Crossing | None = None
-    panel: Panel | None = None
+    panels: tuple[Panel, ...] = ()
     unweighted: Evidence | None = None
     bias_share: float = 1.0
 
@@ -93,8 +93,8 @@ class Evidence:
             test = test.along(outcome.rotation @ self.overlap @ treatments[0].unrotation)
         else:
             test = replace(test, directed=self._directed(self.shifts, curve_error))
-        if self.panel is not None:
-            test = self.panel.widened(test)
+        for panel in self.panels:
+            test = panel.widened(test)
         if self.crossing is None:
             return test
         traits = self.traits or Traits.constant(len(outcome.values))
@@ -136,5 +136,5 @@ class Evidence:
             tuple(covariance[environments] for covariance in self.sampling),
             self.traits and self.traits.select(environments),
             self.crossing and self.crossing.select(environments),
-            self.panel and self.panel.select(environments),
+            tuple(panel.select(environments) for panel in self.panels),
         )

@@ -33,7 +33,7 @@ def saved(result):
 )
 def test_any_labels_name_the_same_environments(label, data, fit, assert_same):
     labels = label(np.arange(240) % 6)
-    for result in (fit(data.assign(site=labels)), fit(data, env=labels)):
+    for result in (fit(data.assign(site=labels), trend=False), fit(data, env=labels, trend=False)):
         assert_same(result, fit(data))
         assert list(result.environments.index) == list(labels[:6])
 
@@ -41,7 +41,7 @@ def test_any_labels_name_the_same_environments(label, data, fit, assert_same):
 def test_several_columns_name_environments(data, fit, assert_same):
     data = data.assign(state=np.where(data.index % 6 < 3, "a", "b"), year=2000 + data.index % 3)
     for env in (["state", "year"], data[["state", "year"]], [data["state"], data["year"]]):
-        result = fit(data, env=env)
+        result = fit(data, env=env, trend=False)
         assert_same(result, fit(data))
         assert (saved(result)["env"], result.environments.index[1]) == ("state, year", ("a", 2001))
 
@@ -78,7 +78,7 @@ def test_env_may_be_derived_from_a_covariate(data, fit):
         ({"weights": np.ones((240, 2))}, "one value for each row"),
         ({"freq_weights": "w"}, "not whole.*use weights="),
         ({"exposure": "A"}, "zero or negative"),
-        ({"cluster": "race"}, r"cluster 'black' has rows in.*\['site', 'race'\]"),
+        ({"cluster": np.arange(240) % 2 + np.arange(240) % 6 // 4 * 2}, "cluster= leaves too few"),
     ],
 )
 def test_bad_options_are_named(options, message, data, fit):

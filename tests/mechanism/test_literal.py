@@ -1,13 +1,22 @@
 """The default test's estimator, against dense and literal forms of its formulas."""
 
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 import pytest
+from formulaic import model_matrix
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.linalg import block_diag
 from scipy.optimize import minimize
+from statsmodels.regression.linear_model import WLS
 
 import mechtest
-from mechtest.mechanism.between import PRIOR_ENVIRONMENTS, fit_between
+from mechtest.mechanism import between
+from mechtest.mechanism.between import PRIOR_ENVIRONMENTS, fit_between, pool
+from mechtest.mechanism.traits import Traits
+from mechtest.simulate import cohort
 
 
 def clustered_rows(rng, n_envs, correlation):
@@ -95,3 +104,92 @@ def test_the_intraclass_correlation_is_recovered(correlation):
     )
     found = [res._evidence.outcome.products.intraclass for res in fits]
     assert np.mean(found) == pytest.approx(correlation, abs=0.02)
+
+
+@pytest.mark.parametrize("treatment", ["continuous", "binary"])
+@pytest.mark.parametrize("outcome", ["continuous", "binary"])
+def test_the_shifts_are_each_environments_regression_of_the_treatments_residual(treatment, outcome):
+    study = cohort(treatment=treatment, outcome=outcome, n_envs=10, n_rows=400, size_spread=0)
+    res = study.fit(flexible=False)
+    evidence, env = res._evidence, pd.factorize(study.data.state, sort=True)[0]
+
+    def predicted(side, formula):
+        response, design = (np.asarray(each) for each in model_matrix(formula, study.data))
+        params = (side.between.shrunken + side.origin) @ side.to_terms.T
+        return response[:, 0], design, side.family.mean((design * params[env]).sum(axis=1))
+
+    a, _, propensity = predicted(evidence.treatments[0], study.formula_a)
+    _, design, mean = predicted(evidence.outcome, study.formula_y)
+    weights = mean * (1 - mean) if outcome == "binary" else np.ones(len(a))
+    expected = [
+        WLS((a - propensity)[env == s], design[env == s], weights[env == s]).fit().params
+        for s in range(10)
+    ]
+    # The outcome's weights are those of its last pass, a small step from these.
+    found = evidence.shifts[0] @ evidence.outcome.to_terms.T
+    gaps = (design * (found - expected)[env]).sum(axis=1)
+    assert gaps.std() < (2e-3 if outcome == "binary" else 1e-9)
+
+
+def test_the_directed_pvalue_counts_every_matching():
+    res = cohort(confounded=True, n_envs=5, n_rows=8, n_markers=2).fit(flexible=False)
+    test = res._evidence.dependence.directed
+    x, share = test.leans[0], 5 / 55
+
+    def statistic(order):
+        terms = [x[s] @ test.scores[t] for s, t in enumerate(order)]
+        expected = sum(x[s] @ test.covariances[t] @ x[s] for s, t in enumerate(order))
+        return sum(terms) ** 2 / ((1 - share) * expected + share * np.dot(terms, terms))
+
+    every = np.array([statistic(order) for order in permutations(range(5))])
+    assert res.tests.statistic["directed"] == pytest.approx(every[0])
+    assert res.tests.pvalue["directed"] == pytest.approx(np.mean(every >= every[0]), abs=1e-3)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 4), st.integers(0, 3))
+@settings(derandomize=True, max_examples=20, deadline=None)
+def test_the_fit_on_traits_is_generalised_least_squares(seed, n_groups, n_columns):
+    rng = np.random.default_rng(seed)
+    groups, columns = np.arange(16) % n_groups, rng.normal(size=(16, n_columns))
+    roots = rng.normal(size=(16, 5, 3))
+    precision, estimates = roots.transpose(0, 2, 1) @ roots, rng.normal(size=(16, 3))
+    fit = pool(estimates, precision, np.eye(3) / 2, Traits.of(groups, columns))
+
+    design = np.kron(np.hstack([np.eye(n_groups)[groups], columns]), np.eye(3))
+    weight = np.linalg.inv(block_diag(*(np.linalg.inv(precision) + np.eye(3) / 2)))
+    hat = design @ np.linalg.solve(design.T @ weight @ design, design.T @ weight)
+    np.testing.assert_allclose(
+        fit.deviations.ravel(), (np.eye(48) - hat) @ estimates.ravel(), atol=1e-9
+    )
+    expected = np.einsum("sisj->ij", (weight - weight @ hat).reshape(16, 3, 16, 3))
+    np.testing.assert_allclose(fit.expected_pulls, expected, atol=1e-9)
+
+
+def test_scoring_steps_reach_what_safe_steps_do(monkeypatch):
+    rng = np.random.default_rng(0)
+    roots = rng.normal(size=(200, 4, 3))
+    precision = roots.transpose(0, 2, 1) @ roots
+    noise = np.linalg.solve(precision, (rng.normal(size=(200, 1, 4)) @ roots).transpose(0, 2, 1))
+    estimates = rng.normal(size=(200, 3)) * [2, 0.5, 0.2] + noise[..., 0]
+    quick = fit_between(estimates, precision).covariance
+    monkeypatch.setattr(
+        between,
+        "_scoring_step",
+        lambda fit, prior: between._safe_step(fit, prior, np.linalg.inv(fit.covariance)),
+    )
+    np.testing.assert_allclose(quick, fit_between(estimates, precision).covariance, atol=0.02)
+
+
+def test_shared_terms_are_those_of_one_regression_on_all_rows():
+    rng = np.random.default_rng(0)
+    env = np.repeat(np.arange(8), 3000)
+    x, z, a, noise = rng.normal(size=(4, len(env)))
+    z += 0.5 * x + env / 4
+    rows = pd.DataFrame({"env": env, "x": x, "z": z, "a": a + z, "y": a + x + 2 * z + noise})
+    res = mechtest.fit("a ~ x + z", "y ~ a + x + z", rows, "env", shared="z", flexible=False)
+    own = block_diag(*np.split(np.column_stack([np.ones(len(env)), rows.a, x]), 8))
+    weights = 1 / res._evidence.outcome.within.dispersion[env]
+    expected = WLS(rows.y.to_numpy(), np.column_stack([own, z]), weights).fit().params[:24]
+    outcome = res._evidence.outcome
+    found = (outcome.estimates + outcome.reported_origin) @ outcome.to_terms.T
+    np.testing.assert_allclose(found.ravel(), expected, atol=1e-8)

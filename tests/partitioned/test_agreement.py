@@ -1,5 +1,7 @@
 """A Dask DataFrame gives the answer of the same rows in memory."""
 
+from functools import partial
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import mechtest
+from mechtest import simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::mechtest.MechtestWarning")
 
@@ -162,3 +165,46 @@ def test_each_environments_own_fits(data, agree, monkeypatch, group):
     result, expected = agree(*formulas, data, exposure="time", freq_weights="count")
     assert expected.tidy()["firth"].any()
     pd.testing.assert_frame_equal(result.tidy(), expected.tidy(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(simulate.skewed_outcome, n_envs=12, n_rows=120),
+        partial(simulate.biomarker, treatment="binary", n_envs=12, n_rows=120),
+        partial(simulate.hospitals, n_envs=20, n_rows=70),
+        partial(simulate.over_time, period="month", n_envs=12, n_rows=120),
+        partial(simulate.over_time, period="wave", n_rows=70),
+        partial(simulate.state_years, n_states=5, n_years=5, n_rows=60),
+        partial(simulate.claims, n_diagnoses=6, n_envs=15),
+    ],
+    ids=["costs", "skewed", "traits", "months", "waves", "crossed", "shared"],
+)
+def test_what_real_studies_need(make, agree):
+    study = make()
+    result, expected = agree(
+        study.formula_a, study.formula_y, study.data, study.env, **study.options
+    )
+    assert result._setting.guards == expected._setting.guards
+    assert result._setting.allowed == expected._setting.allowed
+    pd.testing.assert_frame_equal(result.params_y, expected.params_y, rtol=1e-6)
+
+
+def test_a_trait_that_varies_only_between_partitions_is_refused(data, cut):
+    data["beds"] = np.arange(len(data)) >= 400
+    with pytest.raises(mechtest.DataError, match="'beds' varies within site 's00'"):
+        mechtest.fit("A ~ x", "Y ~ A + x", cut(data), "site", env_covariates="beds")
+
+
+def test_copies_are_refused(data, cut):
+    twice = pd.concat([data, data[data.site == "s03"].assign(site="again")])
+    with pytest.raises(mechtest.DataError, match="'again', 's03' have the same rows"):
+        mechtest.fit("A ~ x", "Y ~ A + x", cut(twice), "site")
+
+
+def test_a_long_tail_is_not_taken_for_a_code(data, cut):
+    load = np.exp(4 * data.x.to_numpy())
+    load[load.argmax()] *= 500
+    rows = data.assign(load=load)
+    first, second = (mechtest.fit("A ~ load", "Y ~ A + load", r, "site") for r in (rows, cut(rows)))
+    assert first.statistic == pytest.approx(second.statistic, rel=1e-4)

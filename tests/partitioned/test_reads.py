@@ -35,11 +35,11 @@ def counted(data):
     "terms, flexible, reads",
     [
         ("x + region", False, 4),
-        ("x + region", True, 5),
-        ("center(x) + scale(age) + I(x**2) + C(grade) + bs(dose, knots=[1])", True, 5),
-        ("poly(x, 2) + C(age > 50) + center(np.log(dose))", True, 6),
-        ("cr(x, df=3, constraints='center')", True, 7),
-        ("bs(x, df=5) + bs(dose, df=6) + poly(age, 2)", True, 7),
+        ("x + region", True, 6),
+        ("center(x) + scale(age) + I(x**2) + C(grade) + bs(dose, knots=[1])", True, 6),
+        ("poly(x, 2) + C(age > 50) + center(np.log(dose))", True, 7),
+        ("cr(x, df=3, constraints='center')", True, 8),
+        ("bs(x, df=5) + bs(dose, df=6) + poly(age, 2)", True, 8),
     ],
 )
 def test_number_of_reads(counted, terms, flexible, reads):

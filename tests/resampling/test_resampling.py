@@ -95,3 +95,21 @@ def test_bad_options_are_refused(bad):
         check_alpha(bad)
     with pytest.raises(OptionError, match="rng"):
         generator("seed")
+
+
+@pytest.mark.parametrize(("n", "n_resamples"), [(4, 99), (30, 399), (3000, 9999)])
+def test_totals_are_the_traces_of_the_same_draws(n, n_resamples):
+    rng = np.random.default_rng(0)
+    left, right = rng.normal(size=(2, n, 3))
+    grid = PermutedProducts(rng, n, n_resamples)
+    traces = np.hstack([np.einsum("iib->b", batch) for batch in grid.batches(left, right)])
+    np.testing.assert_allclose(grid.totals(left, right), traces, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_handicap_multiplies_a_statistics_share(seed):
+    values = np.random.default_rng(seed).chisquare(1, (2, 60))
+    shares = (values[:, None, :] >= values[:, :, None]).sum(axis=2)
+    least = np.minimum(2 * shares[0], shares[1])
+    found = min_p(values[:, 0], values[:, 1:], handicaps=np.array([2, 1]))
+    assert found == pytest.approx(np.mean(least <= least[0]))

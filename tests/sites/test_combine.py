@@ -186,3 +186,20 @@ def test_sites_is_there_after_import_and_pydantic_is_not():
 def test_a_misspelt_folder_is_named(planned, tmp_path):
     with pytest.raises(sites.ExchangeError, match="inbx' is not a folder"):
         sites.combine(planned(), tmp_path / "inbx")
+
+
+def test_a_table_of_traits_gives_what_it_does_on_pooled_rows(data, planned, one_round):
+    plan, sent = planned(), one_round(planned(), data, **OPEN)
+    beds = pd.Series(np.arange(7.0) ** 2, sorted(sent), name="beds")
+    result = sites.combine(plan, sent, env_covariates=beds)
+    pooled = sites.fit_pooled(plan, data, "site", env_covariates=beds)
+    pd.testing.assert_frame_equal(result.tests, pooled.tests, rtol=1e-7)
+    assert result.statistic != sites.combine(plan, sent).statistic
+    with pytest.raises(mechtest.OptionError, match="must be a table"):
+        sites.combine(plan, sent, env_covariates="beds")
+
+
+def test_one_extract_under_two_names_is_refused(data, planned, one_round):
+    twice = pd.concat([data, data[data.site == "S00"].assign(site="again")])
+    with pytest.raises(DataError, match="have the same rows"):
+        sites.combine(planned(), one_round(planned(), twice, **OPEN))

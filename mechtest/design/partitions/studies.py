@@ -66,7 +66,9 @@ class Partitions:
         This is one read, and a shuffle of the rows between the workers.
         """
         census = self._recipe.census
-        names = [str(i) for i in range(1 + len(census.blanks) + len(self.outline.options))]
+        names = [
+            str(i) for i in range(1 + len(census.blanks) + len(census.request.options.by_role))
+        ]
         width = max(len(names), len(self.outline.treatment.terms), len(self.outline.outcome.terms))
         groups = (np.cumsum(census.counts) - census.counts) * width // _GROUP
         divisions = [*np.flatnonzero(np.diff(groups, prepend=-1)), len(groups)]

@@ -210,7 +210,7 @@ def fit_slope(
     overlap = outcome.coordinates.project(linear.coordinates.design)
     grams = own_grams(outcome)
     common = _CommonEffect(grams, outcome.estimates, overlap)
-    usual = float(effect.contrast @ (common.theta + outcome.origin))
+    usual = float(effect.contrast @ (common.theta + outcome.reported_origin))
     if not use_rates and len(linear.term_names) == 1:
         return Slope(usual, effect.units, why_unbounded=_NO_COVARIATE)
     instrument = _Instrument(propensity, use_rates, traits)

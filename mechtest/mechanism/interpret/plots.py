@@ -163,7 +163,7 @@ def _forest(
         table["estimate"],
         table["low"].fillna(-np.inf),
         table["high"].fillna(np.inf),
-        reference=result._variation["mean"][model, term],
+        reference=result._variation["mean"].get((model, term)),  # A shared term has none.
         zero=term_name(term) == term,  # An intercept of zero is no null hypothesis.
         highlight=table["firth"],
         xlabel=_axis_label(term, models[model]),

@@ -144,15 +144,21 @@ class Design:
         return size**-0.5 if size > 0 else math.inf
 
     def resized(self, n_envs: int) -> Design:
-        """The design with so many environments, evenly taken from these in order of their lean."""
-        fit, scores = self._scoring()
-        order = np.argsort(
-            ((scores.loadings @ fit.centre(self.shifts[..., None])) ** 2).sum((1, 2))
+        """The design with so many environments, evenly taken from these in order of their lean.
+
+        Traits take the same share of the degrees of freedom as they do here. The environments
+        that stand for the rest have none.
+        """
+        (fit, scores), count, kept = self._scoring(), n_envs, 1.0
+        if self.traits is not None:
+            kept = self.traits.df / (self.n_envs - 1)
+            count = max(round((n_envs - 1) * kept), 1) + 1
+        shifts, expected = (
+            fit.centre(c[..., None]) / kept**0.5 for c in (self.shifts, self.expected)
         )
-        chosen = order[((np.arange(n_envs) + 0.5) * (self.n_envs / n_envs)).astype(int)]
-        precision, traits = self.precision[chosen], self.traits and self.traits.select(chosen)
-        is_singular = symmetric_power(precision.sum(axis=0), 1)[1] < len(self.covariance)
-        if is_singular or (traits and traits.df < 1):
+        order = np.argsort(((scores.loadings @ shifts) ** 2).sum(axis=(1, 2)))
+        chosen = order[((np.arange(count) + 0.5) * (self.n_envs / count)).astype(int)]
+        if symmetric_power(self.precision[chosen].sum(axis=0), 1)[1] < len(self.covariance):
             raise OptionError(
                 f"n_envs={n_envs} environments like these could not estimate every term between "
                 "them. Plan for more."
@@ -163,11 +169,11 @@ class Design:
             treatment=replace(
                 own, predictions=own.predictions[chosen], information=own.information[chosen]
             ),
-            shifts=self.shifts[chosen],
-            expected=self.expected[chosen],
+            shifts=shifts[chosen, :, 0],
+            expected=expected[chosen, :, 0],
             doubt=self.doubt[chosen],
-            precision=precision,
-            traits=traits,
+            precision=self.precision[chosen],
+            traits=None,
         )
 
     def power(self, biases: Floats, alpha: float, progress: bool | None = False) -> Floats:
