@@ -8,7 +8,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -174,7 +173,8 @@ def _with_trend(allowed: Allowed, ranks: Ints, name: object, least_df: int = 2) 
     degree = count // 3
     if degree > _MOST_DEGREE:
         degree = _LONG_DEGREE
-        allowed = allowed.plus(f"each pair of neighbours in {name}", grouping=ranks // 2)
+        paired = allowed.plus(f"each pair of neighbours in {name}", grouping=ranks // 2)
+        allowed = paired if paired.traits.df >= least_df else allowed
     degree = min(degree, allowed.traits.df - least_df)
     if degree < 1:
         return allowed
@@ -182,7 +182,8 @@ def _with_trend(allowed: Allowed, ranks: Ints, name: object, least_df: int = 2) 
     return allowed.plus(words.format(degree), columns=columns)
 
 
-class _Part(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Part:
     """One column of a label: its name, each environment's level, and their ranks if a time."""
 
     name: str
@@ -201,9 +202,9 @@ def _parts(labels: pd.Index, trend: bool | None) -> tuple[list[_Part], _Part | N
             parts[i] = _Part(f"{year.name} and {column.name}", order, order)
             return parts[:j] + parts[j + 1 :], parts[j]
     if all(part.order is None for part in parts):
-        parts = [p._replace(order=times.wave_order(c)) for p, c in zip(parts, columns, strict=True)]
+        parts = [replace(p, order=times.wave_order(c)) for p, c in zip(parts, columns, strict=True)]
     if trend and all(part.order is None for part in parts):
-        parts[-1] = parts[-1]._replace(order=times.own_order(columns[-1]))
+        parts[-1] = replace(parts[-1], order=times.own_order(columns[-1]))
     return parts, None
 
 
@@ -221,7 +222,8 @@ def _crossed(
             )
             drifts.append(f"a drift of its own along {part.name} in each place")
     parts.sort(key=lambda part: (part.order is not None, -part.codes.max(), part.name))
-    for name, codes, order in [*parts, *filter(None, [season])]:
+    for part in [*parts, *filter(None, [season])]:
+        name, codes, order = part.name, part.codes, part.order
         wider = allowed.plus(f"each {name}'s own effect", grouping=codes)
         if wider.traits.rank == allowed.traits.rank:
             continue

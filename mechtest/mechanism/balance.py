@@ -49,7 +49,7 @@ def size_trend(treatments: Sequence[Scores], outcome: Scores) -> Floats:
     # Maximum likelihood for variances proportional to covered * exp(slope * level).
     misfit = np.exp(-_SLOPES[:, None] * level) @ (outcome.values**2 @ votes)
     best = misfit.argmin()
-    return np.sqrt(np.exp(_SLOPES[best] * level) * (misfit[best] / covered.sum() if best else 1))
+    return np.sqrt(np.exp(_SLOPES[best] * level) * max(misfit[best] / covered.sum(), 1e-12))
 
 
 def balanced(treatment: Floats, outcome: Floats, sizes: Floats) -> tuple[Floats, Floats]:

@@ -100,17 +100,19 @@ class Evidence:
         traits = self.traits or Traits.constant(len(outcome.values))
         return self.crossing.widened(test, outcome, traits)
 
+    def shift_slopes(self, treatment: SiteEstimates) -> Floats:
+        """How each c_s moves with the treatment's coefficients: against its predictions."""
+        assert isinstance(treatment, Mechanism)
+        return -treatment.slopes[:, None, None] * self.overlap
+
     def _directed(self, shifts: Floats, curve_error: Floats) -> Directed:
         outcome = self.scores[-1]
         centred = self.fits[-1].centre(shifts.transpose(1, 2, 0)).transpose(2, 0, 1)
         leans = apply(outcome.loadings, centred)
-        # An error in the treatment's estimates moves its predictions, and so c_s the other way.
         sampling = np.zeros(len(leans))
         for level, covariance in enumerate(self.sampling):
             side = self.treatments[level]
-            assert isinstance(side, Mechanism)
-            moves = self.overlap @ side.between.covariance @ side.between.weights
-            moves *= -side.slopes[:, None, None]
+            moves = self.shift_slopes(side) @ side.between.covariance @ side.between.weights
             sampling[level] = np.vdot(outcome.loadings @ moves, outcome.loadings @ covariance)
         share, errors = empirical_share(len(outcome.values)), np.tensordot(leans, curve_error, 2)
         trend = size_trend(self.scores[:-1], outcome)[:, None]
@@ -127,12 +129,18 @@ class Evidence:
 
     def select(self, environments: Ints | Bools) -> Evidence:
         """The same test with only some environments, to be refitted from its cross-products."""
+        treatments, shifts = tuple(side.select(environments) for side in self.treatments), None
+        if self.shifts is not None:
+            shifts = self.shifts[:, environments]
+            for own, old, new in zip(shifts, self.treatments, treatments, strict=True):
+                change = new.between.shrunken - old.between.shrunken[environments]
+                own += apply(self.shift_slopes(new), change)
         return Evidence(
-            tuple(side.select(environments) for side in self.treatments),
+            treatments,
             self.outcome.select(environments),
             self.overlap,
             None if self.grams is None else self.grams[environments],
-            None if self.shifts is None else self.shifts[:, environments],
+            shifts,
             tuple(covariance[environments] for covariance in self.sampling),
             self.traits and self.traits.select(environments),
             self.crossing and self.crossing.select(environments),

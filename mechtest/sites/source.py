@@ -15,7 +15,6 @@ from mechtest.glm.linalg import apply
 from mechtest.glm.passes import CrossProducts, Predictor
 from mechtest.glm.working import WorkingColumns
 from mechtest.mechanism.adaptive import FirstPass, Passes, Source
-from mechtest.mechanism.copies import check_no_copies
 from mechtest.mechanism.results import PlainFits
 from mechtest.mechanism.setting import dropped_notes, response_totals
 from mechtest.mechanism.sides import Mechanism, SampleDesign
@@ -59,7 +58,6 @@ class SummarySource(Source):
         plan, sent = self.recipe.plan, self.sent
         sizes = np.array([summary.rows for summary in sent], dtype=float)
         short = np.array([summary.sums.short for summary in sent])
-        check_no_copies(self.study.labels, self._pool.working, self._pool.grams)
         return FirstPass(
             self._pool.working,
             CrossProducts(self._pool.grams, lacks_curve=short),

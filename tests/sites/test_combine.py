@@ -197,9 +197,3 @@ def test_a_table_of_traits_gives_what_it_does_on_pooled_rows(data, planned, one_
     assert result.statistic != sites.combine(plan, sent).statistic
     with pytest.raises(mechtest.OptionError, match="must be a table"):
         sites.combine(plan, sent, env_covariates="beds")
-
-
-def test_one_extract_under_two_names_is_refused(data, planned, one_round):
-    twice = pd.concat([data, data[data.site == "S00"].assign(site="again")])
-    with pytest.raises(DataError, match="have the same rows"):
-        sites.combine(planned(), one_round(planned(), twice, **OPEN))

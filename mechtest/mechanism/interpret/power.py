@@ -94,7 +94,7 @@ class Design:
         change = treatment.estimates - true.deviations + true.pulls @ true.covariance
         change -= treatment.between.shrunken
         unknown = np.eye(len(root)) - root.T @ true.weights @ root
-        moves = -treatment.slopes[:, None, None] * evidence.overlap
+        moves = evidence.shift_slopes(treatment)
         unit = evidence.bias_share / effect.step
         alone = 1.0 if traits is None else (len(shifts) - 1) / traits.df
         return cls(
