@@ -14,9 +14,10 @@ import numpy as np
 
 from mechtest.arrays import Floats, Ints
 from mechtest.glm.linalg import symmetric_power
+from mechtest.mechanism.between import Scores
 from mechtest.resampling import PermutedProducts
 
-# The variance of the sum is read half from the scores themselves at this many environments.
+# The variance of the sum is read half from the scores themselves at this many degrees of freedom.
 _HALF_EMPIRICAL = 50
 _LEVEL_RIDGE = 0.3
 
@@ -99,9 +100,19 @@ class Directed:
         )
 
 
-def empirical_share(n_envs: int) -> float:
+def empirical_share(df: int) -> float:
     """h. Among few environments the scores' own variance is too noisy, and among many it gains."""
-    return n_envs / (n_envs + _HALF_EMPIRICAL)
+    return df / (df + _HALF_EMPIRICAL)
+
+
+def lean_map(outcome: Scores, df: int) -> Floats:
+    """Turns each environment's centred shift into its lean: L_sT, with votes.
+
+    Among few environments only a strong confounder can be seen. It has then widened the spread
+    in its own direction, which scaling to unit variance took back, and the votes restore.
+    """
+    votes = (outcome.weights / outcome.weights.max()) ** (1 - empirical_share(df))
+    return np.asarray(votes[:, None] * outcome.loadings)
 
 
 def _quadratic_forms(vectors: Floats, matrices: Floats) -> tuple[Floats, Floats]:

@@ -13,7 +13,7 @@ from mechtest.mechanism.balance import size_trend
 from mechtest.mechanism.between import Between, Scores, fit_between, score
 from mechtest.mechanism.correlated import Crossing, Panel
 from mechtest.mechanism.dependence import Dependence, match
-from mechtest.mechanism.directed import Directed, empirical_share
+from mechtest.mechanism.directed import Directed, empirical_share, lean_map
 from mechtest.mechanism.sides import Mechanism, SiteEstimates
 from mechtest.mechanism.traits import Traits
 
@@ -108,13 +108,15 @@ class Evidence:
     def _directed(self, shifts: Floats, curve_error: Floats) -> Directed:
         outcome = self.scores[-1]
         centred = self.fits[-1].centre(shifts.transpose(1, 2, 0)).transpose(2, 0, 1)
-        leans = apply(outcome.loadings, centred)
+        df = len(outcome.values) - 1 if self.traits is None else self.traits.df
+        to_leans = lean_map(outcome, df)
+        leans = apply(to_leans, centred)
         sampling = np.zeros(len(leans))
         for level, covariance in enumerate(self.sampling):
             side = self.treatments[level]
             moves = self.shift_slopes(side) @ side.between.covariance @ side.between.weights
-            sampling[level] = np.vdot(outcome.loadings @ moves, outcome.loadings @ covariance)
-        share, errors = empirical_share(len(outcome.values)), np.tensordot(leans, curve_error, 2)
+            sampling[level] = np.vdot(to_leans @ moves, outcome.loadings @ covariance)
+        share, errors = empirical_share(df), np.tensordot(leans, curve_error, 2)
         trend = size_trend(self.scores[:-1], outcome)[:, None]
         directed = Directed(
             leans * trend, outcome.values / trend, outcome.projectors, share, errors, sampling

@@ -134,7 +134,7 @@ def test_the_shifts_are_each_environments_regression_of_the_treatments_residual(
 def test_the_directed_pvalue_counts_every_matching():
     res = cohort(confounded=True, n_envs=5, n_rows=8, n_markers=2).fit(flexible=False)
     test = res._evidence.dependence.directed
-    x, share = test.leans[0], 5 / 55
+    x, share = test.leans[0], 4 / 54
 
     def statistic(order):
         terms = [x[s] @ test.scores[t] for s, t in enumerate(order)]

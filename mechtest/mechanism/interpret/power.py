@@ -20,7 +20,7 @@ from mechtest.glm.linalg import apply, symmetric_power, transpose
 from mechtest.mechanism.balance import expected_sizes
 from mechtest.mechanism.between import PRIOR_ENVIRONMENTS, Between, Scores, fit_between, pool, score
 from mechtest.mechanism.dependence import HANDICAPS, Dependence, match
-from mechtest.mechanism.directed import empirical_share
+from mechtest.mechanism.directed import empirical_share, lean_map
 from mechtest.mechanism.evidence import Evidence
 from mechtest.mechanism.interpret.effect import Effect
 from mechtest.mechanism.traits import Traits
@@ -186,15 +186,18 @@ class Design:
         largest = _LARGEST * self._unit if math.isfinite(self._unit) else 0.0
         biases = np.minimum(np.abs(biases) * self._acted_on, largest)
         scorings = [self._scoring(bias**2 * self._shift_covariance) for bias in biases]
+        df = self.n_envs - 1 if self.traits is None else self.traits.df
         found: list[list[Floats]] = [[] for _ in biases]
         for shifts, drawn, orders in studies:
             for batches, bias, (fit, scores) in zip(found, biases, scorings, strict=True):
-                leans = (scores.loadings @ fit.centre(self.shifts[..., None]))[..., 0]
+                leans = (lean_map(scores, df) @ fit.centre(self.shifts[..., None]))[..., 0]
                 values = scores.loadings @ fit.centre(drawn + bias * shifts)
                 test = match([self.treatment], scores, values[..., :0], 0.0, self.traits)
                 sizes = expected_sizes([self.treatment], scores)
                 test = replace(test, outcome=values.transpose(2, 0, 1) / sizes[:, None])
-                batches.append(_statistics(test, leans, values, scores.projectors, orders))
+                batches.append(
+                    _statistics(test, leans, values, scores.projectors, orders, empirical_share(df))
+                )
         rates = []
         for batches in found:
             statistics = np.concatenate(batches, axis=2)
@@ -244,7 +247,7 @@ class Design:
 
 
 def _statistics(
-    test: Dependence, leans: Floats, values: Floats, projectors: Floats, orders: Ints
+    test: Dependence, leans: Floats, values: Floats, projectors: Floats, orders: Ints, share: float
 ) -> Floats:
     """(statistics, matchings, studies), with the true matching first.
 
@@ -252,7 +255,7 @@ def _statistics(
     stack of balanced outcome scores, and ``values`` are the same before they were balanced.
     """
     r, plain = map(np.ascontiguousarray, (test.outcome, values.transpose(2, 0, 1)))
-    mean, share = test.omnibus_mean(), empirical_share(len(leans))
+    mean = test.omnibus_mean()
     # Other matchings differ little in this part of the variance, which is taken at its mean.
     own = np.einsum("si,sij,sj->", leans, projectors, leans)
     other = np.vdot(leans.T @ leans, projectors.mean(axis=0))
