@@ -40,8 +40,8 @@ class Real:
     is_binary: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
 
-    def draw(self, *, confounded: bool, rng: np.random.Generator) -> SimulatedStudy:
-        data = self.load()
+    def draw(self, *, confounded: bool, rng: int) -> SimulatedStudy:
+        data, generator = self.load(), np.random.default_rng(rng)
         design = np.asarray(model_matrix(self.covariates, data), dtype=float)
         design[:, 1:] = (design[:, 1:] - design[:, 1:].mean(axis=0)) / design[:, 1:].std(axis=0)
         hidden = data[self.hidden] - design @ np.linalg.lstsq(design, data[self.hidden])[0]
@@ -49,12 +49,12 @@ class Real:
 
         def by(columns: str | list[str], walk: bool = False) -> np.ndarray:
             codes = data.groupby(columns, observed=True).ngroup().to_numpy()
-            steps = rng.normal(size=(codes.max() + 1, design.shape[1]))
+            steps = generator.normal(size=(codes.max() + 1, design.shape[1]))
             return (0.5 * steps.cumsum(axis=0) if walk else steps)[codes]
 
         own = by(self.env) + (by(self.drifts, walk=True) if self.drifts else 0)
         spread = np.append(0.7, np.full(design.shape[1] - 1, 0.2))
-        treatment = (design * (0.2 + spread * own)).sum(axis=1) + rng.normal(size=len(data))
+        treatment = (design * (0.2 + spread * own)).sum(axis=1) + generator.normal(size=len(data))
         if cluster := self.options.get("cluster"):
             treatment += by(cluster)[:, 0]
         treatment += confounded * self.strength * hidden.to_numpy()
