@@ -158,7 +158,7 @@ class Mechanism(SiteEstimates):
     def slopes(self) -> Floats:
         """Each environment's mean change in the response for one unit of the linear predictor."""
         size, products = self.products.n_terms, self.products
-        constant = self.coordinates.design.T @ self.coordinates.pooled[0]
+        constant = np.array(products.constant)
         weight = products.grams[:, :size, :size] @ constant @ constant / products.sizes
         return np.ones(len(weight)) if self.family.is_linear else weight / self.score_per_unit
 
@@ -229,6 +229,7 @@ class SampleDesign:
             self.sizes,
             family.free_dispersion,
             self.design_effect,
+            tuple(coordinates.design.T @ coordinates.pooled[0]),
             lacks_curve=products.lacks_curve,
             n_shared=coordinates.shared_overlap.shape[1],
         )

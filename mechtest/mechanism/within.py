@@ -12,14 +12,8 @@ import numpy as np
 
 from mechtest.arrays import Bools, Floats, Ints
 from mechtest.errors import DataError
-from mechtest.glm.linalg import apply, symmetric_power, transpose
-
-# A small environment's dispersion is pulled by this many rows' worth towards that of others whose
-# sizes are within about a factor of exp(_NEAR), and theirs towards that of all.
-PRIOR_ROWS = 4
-_ALIKE_PRIOR_ROWS = 8
-_NEAR = 0.4
-_STEPS_PER_E = 10
+from mechtest.glm.linalg import symmetric_power, transpose
+from mechtest.mechanism.dispersion import dispersions
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +24,8 @@ class SiteProducts:
     ----------
     grams, n_terms
         The cross-products of √w·[F N z], and the number of columns in F.
+    constant
+        A constant's coefficients on F.
     design_effect
         Kish's, under sampling weights.
     decorrelated, clustered
@@ -48,6 +44,7 @@ class SiteProducts:
     sizes: Floats
     free_dispersion: bool
     design_effect: Floats
+    constant: tuple[float, ...]
     decorrelated: Floats | None = None
     clustered: Floats | None = None
     intraclass: float | None = None
@@ -113,38 +110,10 @@ def regress(products: SiteProducts, grams: Floats) -> Regression:
         _check_noise(products, spare, squares.sum() / max(grams[:, -1, -1].sum(), 1e-300))
         own_df = df * (spare / df.sum())
         estimates = slopes[:, :, -1] - slopes[:, :, :-1] @ curve
-        usual = _usual_dispersion(products.sizes, squares, own_df, grams[:, :p, :p], estimates)
-        dispersion = (squares + PRIOR_ROWS * usual) / (own_df + PRIOR_ROWS)
-    return Regression(inverse, rank, slopes, left, curve, curve_inverse, df, dispersion)
-
-
-def _usual_dispersion(
-    sizes: Floats, squares: Floats, df: Floats, grams: Floats, estimates: Floats
-) -> Floats:
-    """That of environments of about each one's size, since small ones may have less noise.
-
-    Those with no rows to spare cannot show theirs, but it is at most their mean square about the
-    coefficients of all environments together.
-    """
-    steps = np.rint(np.log(sizes / sizes.min()) * _STEPS_PER_E).astype(int)
-    places = np.arange(steps.max() + 1)
-    near = np.exp(-0.5 * ((places[:, None] - places) / (_NEAR * _STEPS_PER_E)) ** 2)
-    pooled = squares.sum() / df.sum()
-
-    def among_alike(squares: Floats, rows: Floats) -> Floats:
-        total, count = near @ np.bincount(steps, squares), near @ np.bincount(steps, rows)
-        return np.asarray(
-            ((total + _ALIKE_PRIOR_ROWS * pooled) / (count + _ALIKE_PRIOR_ROWS))[steps]
+        dispersion = dispersions(
+            products.sizes, squares, own_df, grams[:, :p, :p], estimates, products.constant
         )
-
-    usual = own = among_alike(squares, df)
-    pulls = apply(grams, estimates)
-    for _ in range(2):
-        information = np.tensordot(1 / usual, grams, axes=1)
-        gaps = estimates - np.linalg.lstsq(information, (1 / usual) @ pulls)[0]
-        about_mean = squares + np.einsum("si,si->s", gaps, apply(grams, gaps))
-        usual = np.minimum(own, among_alike(about_mean, sizes))
-    return usual
+    return Regression(inverse, rank, slopes, left, curve, curve_inverse, df, dispersion)
 
 
 def _check_noise(products: SiteProducts, spare_rows: float, unexplained: float) -> None:
