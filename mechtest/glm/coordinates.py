@@ -11,6 +11,7 @@ import numpy as np
 
 from mechtest.arrays import Floats, Ints
 from mechtest.errors import FormulaError
+from mechtest.glm.index import INDEX
 from mechtest.glm.linalg import (
     RANK_TOLERANCE,
     independent_columns,
@@ -49,7 +50,8 @@ class Coordinates:
     Attributes
     ----------
     design, flexible
-        The maps to F and to N. N begins with what the shared terms add to F.
+        The maps to F and to N. N begins with what the shared terms add to F, and then the
+        ``n_index`` columns of the index's spline.
     kept, shared, dropped
         The positions of the terms that F spans and of the shared ones, and why each other term
         was dropped.
@@ -70,6 +72,7 @@ class Coordinates:
     pooled: Floats
     shared: Ints
     shared_overlap: Floats
+    n_index: int
 
     @property
     def fitted(self) -> Ints:
@@ -116,18 +119,22 @@ def orthonormalise(grams: Floats, columns: ModelColumns) -> Coordinates:
     # A variable that never varies within an environment has no curve to learn there.
     gone = frozenset().union(*(columns.term_variables[i] for i in between))
     gone = gone.difference(*(columns.term_variables[i] for i in fitted))
-    usable = [gone.isdisjoint(made_of) for made_of in columns.flexible_variables]
-    flexible = _beyond(basis, columns.flexible[:, np.flatnonzero(usable)], pooled)
+    made_of = columns.flexible_variables
+    is_index = np.array([each == INDEX for each in made_of], dtype=bool)
+    usable = np.array([gone.isdisjoint(each) for each in made_of], dtype=bool)
+    index = _beyond(basis, columns.flexible[:, is_index], pooled)
+    others = _beyond(np.hstack([basis, index]), columns.flexible[:, usable & ~is_index], pooled)
     return Coordinates(
         columns,
         design=basis[:, :size],
-        flexible=np.hstack([basis[:, size:], flexible]),
+        flexible=np.hstack([basis[:, size:], index, others]),
         kept=kept,
         dropped={columns.term_names[i]: reason for i, reason in sorted(dropped.items())},
         to_terms=to_terms[:size, :size],
         pooled=pooled,
         shared=shared,
         shared_overlap=factor[:size, size:] @ to_terms[size:, size:],
+        n_index=index.shape[1],
     )
 
 

@@ -214,11 +214,12 @@ class SampleDesign:
         products: CrossProducts,
         *,
         first_level: int | None = None,
+        is_bent: bool = False,
     ) -> Mechanism:
         """A response's mechanism, from the cross-products of a weighted pass.
 
         With ``first_level`` they are the plain ones, to be used for that level's response at a
-        constant predictor.
+        constant predictor. ``is_bent`` leaves the index's spline unshrunken.
         """
         size = coordinates.design.shape[1]
         columns, origin = column_map(coordinates, family, products, first_level)
@@ -231,7 +232,7 @@ class SampleDesign:
             self.design_effect,
             tuple(coordinates.design.T @ coordinates.pooled[0]),
             lacks_curve=products.lacks_curve,
-            n_shared=coordinates.shared_overlap.shape[1],
+            n_free=len(coordinates.shared) + is_bent * coordinates.n_index,
         )
         if self.clusters is not None and products.cluster_sums is not None:
             own = allow_for_clusters(own, self.clusters, columns.T @ products.cluster_sums)

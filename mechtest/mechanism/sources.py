@@ -92,10 +92,10 @@ class RowSource(Source):
             return None
         outcome, read = passes.sides[1], working
         within, residuals = outcome.within, outcome.linear_residuals(0)
-        curve = within.curve[outcome.products.n_shared :]
+        curve = within.curve[outcome.products.n_free :]
         if curve @ curve < _SLIGHT_CURVE * within.squares.sum() / max(within.df.sum(), 1):
             read = replace(working, flexible=Flexible())
-            residuals += outcome.coordinates.flexible[:, outcome.products.n_shared :] @ curve
+            residuals += outcome.coordinates.flexible[:, outcome.products.n_free :] @ curve
             residuals = np.delete(residuals, slice(read.index_column, working.index_column), axis=1)
         (sums,) = self.total(partial(residual_sizes, working=read, residuals=residuals))
         return learn_variance(working.index, working.index_column, sums)

@@ -34,8 +34,9 @@ class SiteProducts:
     lacks_curve
         The environments whose NᵀN and Nᵀz are not known. They are corrected for the shared
         curve, and say nothing about it.
-    n_shared
-        The first columns of N are the formula's own shared terms, which are not shrunken.
+    n_free
+        So many first columns of N are not shrunken: the formula's own shared terms, and sometimes
+        the index's spline.
     """
 
     name: str
@@ -49,7 +50,7 @@ class SiteProducts:
     clustered: Floats | None = None
     intraclass: float | None = None
     lacks_curve: Bools | None = None
-    n_shared: int = 0
+    n_free: int = 0
 
     def select(self, environments: Ints | Bools) -> SiteProducts:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -178,7 +179,7 @@ def fit_within(products: SiteProducts) -> Within:
     noise = (efficient.dispersion * products.design_effect)[:, None, None]
     evidence = efficient.left[:, :-1] / noise
     floor = 1e-7 * float(products.grams[:, 0, 0] @ (1 / noise.ravel()))
-    curve, covariance, curve_root = _shared_curve(evidence, floor, products.n_shared)
+    curve, covariance, curve_root = _shared_curve(evidence, floor, products.n_free)
     leakage, pooled = plain.slopes[:, :, :-1], evidence.sum(axis=0)
     return Within(
         estimates=plain.slopes[:, :, -1] - leakage @ curve,

@@ -34,7 +34,7 @@ def blocks_of(mechanism: Mechanism) -> dict[tuple[str, ...], Floats]:
     weighted = coordinates.pooled @ candidates
     sizes = np.sqrt(np.maximum(np.einsum("ij,ij->j", candidates, weighted), 1e-300))
     inside = coordinates.flexible.T @ weighted / sizes
-    inside[: mechanism.products.n_shared] = 0
+    inside[: len(coordinates.shared)] = 0
     blocks = {}
     for variables in dict.fromkeys(filter(None, made_of) if len(inside) else ()):
         if variables == INDEX:
@@ -86,7 +86,7 @@ def check_curves(
         taken = basis @ inverse @ basis.T @ information
         return {name: block - taken @ block for name, block in blocks.items()}
 
-    blocks = given(np.eye(len(score), products.n_shared), blocks)
+    blocks = given(np.eye(len(score), len(mechanism.coordinates.shared)), blocks)
     found: list[Curve] = []
     while True:
         curves = sorted(map(test, blocks, blocks.values()), key=lambda c: (c.pvalue, -c.statistic))
