@@ -55,6 +55,7 @@ SCENARIOS: dict[str, Scenario] = {
     ),
     "tiny-quiet-sites": simulate.tiny_sites,
     "skewed-costs": simulate.skewed_outcome,
+    "costs-in-small-sites": partial(simulate.skewed_outcome, n_envs=300, n_rows=15, strength=0.2),
     "costs-with-zeros": partial(simulate.skewed_outcome, outcome="drug_cost"),
     "hospital-days": partial(simulate.skewed_outcome, outcome="days"),
     "score-ceiling": partial(simulate.skewed_outcome, outcome="score", strength=0.05),

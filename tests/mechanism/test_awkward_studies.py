@@ -36,6 +36,21 @@ def test_size_and_power(make):
     assert rejections(True, 20) >= 12
 
 
+@pytest.mark.parametrize(("n_sites", "n_rows", "log_sd"), [(200, 15, 1.2), (50, 80, 1.6)])
+def test_very_skewed_costs(n_sites, n_rows, log_sd):
+    """One patient can raise a site's level and its dispersion, and hide the bend in the mean."""
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(n_sites), n_rows)
+    rejections = 0
+    for _ in range(80):
+        age, a, noise = rng.normal(size=(3, len(site)))
+        a += 0.7 * rng.normal(size=n_sites)[site] + rng.normal(0.4, 0.3, n_sites)[site] * age
+        rows = {"site": site, "age": age, "a": a, "y": np.exp(0.5 * a + 0.3 * age + log_sd * noise)}
+        rejections += mechtest.fit(
+            "a ~ age", "y ~ a + age", rows, "site", n_resamples=199
+        ).falsified
+    assert rejections <= 8
+
+
 def test_weights_are_named_and_leave_the_users_own_estimates_alone():
     study = simulate.skewed_outcome(n_envs=12)
     res, plain = study.fit(), study.fit(flexible=False)
