@@ -104,7 +104,7 @@ def regress(products: SiteProducts, grams: Floats) -> Regression:
     floor = 1e-7 * grams[:, 0, 0].sum()
     curve_inverse, curve_rank = symmetric_power(pooled[:-1, :-1], -1, floor)
     curve = curve_inverse @ pooled[:-1, -1]
-    dispersion = np.ones(len(grams))
+    dispersion: Floats = np.ones(len(grams))
     if products.free_dispersion:
         squares = residual_squares(left, curve)
         spare = df.sum() - curve_rank
