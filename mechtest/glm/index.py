@@ -24,6 +24,8 @@ _LARGEST_SCORE = 3.0
 # has this standard deviation. A weaker trend does no harm, and is not worth another pass.
 _LEVEL = 0.001
 _LEAST_SPREAD = 0.1
+_STEEP = 3.0  # a ratio of noise
+_HEAVY = 2.0  # mean square over squared mean size: π/2 for normal errors, and 2 for Laplace's
 _MOST_RATIO = 10.0  # of a typical row's noise to any row's, so that a few cannot outvote the rest
 
 
@@ -86,12 +88,16 @@ class VarianceFunction:
         The noise at the 95th percentile of rows over that at the 5th.
     bias_share
         What the weighted fit keeps of a bias that is proportional to each row's noise.
+    may_hide_bend
+        Whether the noise is steep and heavy-tailed, as that of costs is. Their mean bends too,
+        though the rows of one environment may not show it.
     """
 
     column: int
     precisions: Floats
     ratio: float
     bias_share: float
+    may_hide_bend: bool
 
     def weights(self, columns: Floats) -> Floats:
         return self.precisions[bin_of(columns[self.column])]
@@ -133,6 +139,13 @@ def learn_variance(index: Index, column: int, sums: Floats) -> VarianceFunction 
     low, high = np.quantile(noise, [0.05, 0.95], weights=share, method="inverted_cdf")
     mean_precision = share @ noise**-2
     bias_share = (share @ (1 / noise)) / mean_precision / (share @ noise)
+    # Over all rows, since a small environment's own level would absorb its one large residual.
+    fitted = np.exp(design @ slopes)
+    tails = (squares / fitted**2).sum() * rows.sum() / (sizes / fitted).sum() ** 2
     return VarianceFunction(
-        column, noise**-2 / mean_precision, float(high / low), float(bias_share)
+        column,
+        noise**-2 / mean_precision,
+        float(high / low),
+        float(bias_share),
+        may_hide_bend=bool(high / low > _STEEP and tails > _HEAVY),
     )

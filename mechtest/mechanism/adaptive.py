@@ -189,8 +189,9 @@ def _weighted_by_precision(source: Source, passes: Passes) -> Passes:
         return passes
     predictor, old = replace(passes.predictors[-1], variance=variance), passes.mechanisms[-1]
     (products,) = source.weighted_pass(passes.first.working, [predictor]) or ()
-    # Such an outcome's mean bends too, though heavy tails may hide that within environments.
-    outcome = passes.first.design.mechanism(old.coordinates, old.family, products, is_bent=True)
+    outcome = passes.first.design.mechanism(
+        old.coordinates, old.family, products, is_bent=variance.may_hide_bend
+    )
     return replace(
         passes,
         mechanisms=[*passes.mechanisms[:-1], outcome],

@@ -18,6 +18,8 @@ PRIOR_ENVIRONMENTS = 8
 _FULL_PRIOR = 50
 # Added to every direction's weight, so that one with no estimated spread keeps a small vote.
 MIN_WEIGHT = 0.02
+# Times the prior. Estimates that are barely determined spread so far that rounding would take over.
+_HIGHEST_START = 1e4
 _MAX_STEPS = 200
 _SCORING_STEPS = 6  # and more, for as long as they converge quickly
 
@@ -114,7 +116,10 @@ def fit_between(estimates: Floats, precision: Floats, traits: Traits | None = No
     prior = np.linalg.inv(precision.mean(axis=0)) * min(1, _FULL_PRIOR / len(precision))
     # Starting from above avoids a false mode near zero, which appears when one environment has
     # nearly all the information about a term.
-    fit = pool(estimates, precision, prior + np.cov(estimates.T), traits)
+    root = np.linalg.cholesky(prior)
+    values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(np.linalg.solve(root, estimates.T))))
+    start = root @ vectors * np.sqrt(1 + np.clip(values, 0, _HIGHEST_START))
+    fit = pool(estimates, precision, start @ start.T, traits)
     is_quick, last = len(estimates) > _FULL_PRIOR, np.inf
     for step in range(_MAX_STEPS):
         inverse = np.linalg.inv(fit.covariance)

@@ -193,3 +193,16 @@ def test_an_experiment_may_repeat_its_design_and_its_few_events(n_sites):
     rows["y"] = rng.normal(size=(n_sites, 32))[np.maximum(rows.site, 1), rows.index % 32]
     with pytest.raises(DataError, match="0, 1 have the same rows"):
         mechtest.fit("a ~ age + sex", "y ~ a + age + sex", rows, "site")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_terms_that_are_barely_determined(seed):
+    options = {"n_envs": 10, "n_rows": 50, "degree": 2, "fitted_degree": 10, "rng": seed}
+    assert 0 < simulate.polynomial(confounded=False, **options).fit(n_resamples=99).pvalue <= 1
+
+
+def test_mildly_unequal_noise_keeps_its_power():
+    studies = (
+        simulate.linear(vary=["alpha_0", "beta_0"], confounded=True, rng=i) for i in range(10)
+    )
+    assert sum(each.fit(n_resamples=199).falsified for each in studies) >= 9

@@ -135,7 +135,7 @@ def _methods(result: MechanismResult) -> list[str]:
         sentences.append(f"Between environments it allowed for {listing(allowed, len(allowed))}.")
     statistics = "an omnibus statistic"
     if len(result._verdict.names) > 1:
-        statistics = "the smaller p-value of an omnibus and a directed statistic"
+        statistics = "an omnibus and a directed statistic, with one p-value for both"
     how = _COMPARED.get(
         result.method,
         f"{statistics}, weighted by precision and calibrated by {{}} permutations of the "
