@@ -15,6 +15,10 @@ from mechtest.errors import DataError
 from mechtest.glm.linalg import symmetric_power, transpose
 from mechtest.mechanism.dispersion import dispersions
 
+# With more flexible columns than this, shrinking leaves much of the treatment's curve in the
+# shifts. The outcome's own curve leaks the same way, and its error would drown the directed test.
+_MANY_COLUMNS = 100
+
 
 @dataclass(frozen=True, eq=False)
 class SiteProducts:
@@ -150,7 +154,8 @@ class Within:
     information, score
         J and t, the evidence for δ before shrinkage: tᵀJ⁺t tests the formula's shape.
     curve_gain
-        Turns any response's pooled Nᵀz, net of F, into its δ, shrunken as this one's is.
+        Turns any response's pooled Nᵀz, net of F, into its δ. That is shrunken as this one's is,
+        unless N has many columns.
     """
 
     estimates: Floats
@@ -181,6 +186,9 @@ def fit_within(products: SiteProducts) -> Within:
     floor = 1e-7 * float(products.grams[:, 0, 0] @ (1 / noise.ravel()))
     curve, covariance, curve_root = _shared_curve(evidence, floor, products.n_free)
     leakage, pooled = plain.slopes[:, :, :-1], evidence.sum(axis=0)
+    gain = plain.curve_inverse
+    if len(curve) <= _MANY_COLUMNS:
+        gain = covariance @ pooled[:, :-1] @ gain
     return Within(
         estimates=plain.slopes[:, :, -1] - leakage @ curve,
         precision=information / noise,
@@ -194,7 +202,7 @@ def fit_within(products: SiteProducts) -> Within:
         leakage=leakage,
         information=pooled[:, :-1],
         score=pooled[:, -1],
-        curve_gain=covariance @ pooled[:, :-1] @ plain.curve_inverse,
+        curve_gain=gain,
     )
 
 
