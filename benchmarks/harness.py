@@ -7,6 +7,7 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
 
 from mechtest.report.document import number
 
@@ -76,6 +77,11 @@ def against(
     if most is not None:
         shown += f" (target ≤ {most:g}{'' if value <= most else ', MISSED'})"
     return shown
+
+
+def with_interval(rate: Any, digits: int) -> str:
+    """A rejection rate and its Monte Carlo interval."""
+    return f"{rate.rate:.{digits}f} ({rate.low:.{digits}f} to {rate.high:.{digits}f})"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:

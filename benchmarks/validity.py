@@ -11,7 +11,7 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks.harness import chosen, print_table
+from benchmarks.harness import chosen, print_table, with_interval
 from mechtest import OptionError, simulate
 from mechtest.simulate import SimulatedStudy, cohort, linear, polynomial, rejection_rate
 
@@ -100,8 +100,8 @@ def measure(name: str, method: str, arguments: argparse.Namespace) -> list[str]:
     return [
         name,
         method,
-        f"{size.rate:.3f} ({size.low:.3f} to {size.high:.3f}){flag}",
-        f"{power.rate:.2f} ({power.low:.2f} to {power.high:.2f})",
+        with_interval(size, 3) + flag,
+        with_interval(power, 2),
     ]
 
 

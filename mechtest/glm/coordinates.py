@@ -80,6 +80,11 @@ class Coordinates:
         return np.union1d(self.kept, self.shared)
 
     @property
+    def constant(self) -> Floats:
+        """A constant's coefficients on F, which are also the mean of F's rows."""
+        return self.design.T @ self.pooled[0]
+
+    @property
     def term_names(self) -> list[str]:
         return [self.columns.term_names[i] for i in self.kept]
 

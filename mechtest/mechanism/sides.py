@@ -158,7 +158,7 @@ class Mechanism(SiteEstimates):
     def slopes(self) -> Floats:
         """Each environment's mean change in the response for one unit of the linear predictor."""
         size, products = self.products.n_terms, self.products
-        constant = np.array(products.constant)
+        constant = self.coordinates.constant
         weight = products.grams[:, :size, :size] @ constant @ constant / products.sizes
         return np.ones(len(weight)) if self.family.is_linear else weight / self.score_per_unit
 
@@ -230,7 +230,7 @@ class SampleDesign:
             self.sizes,
             family.free_dispersion,
             self.design_effect,
-            tuple(coordinates.design.T @ coordinates.pooled[0]),
+            tuple(coordinates.constant),
             lacks_curve=products.lacks_curve,
             n_free=len(coordinates.shared) + is_bent * coordinates.n_index,
         )

@@ -181,7 +181,7 @@ class _Instrument:
         weights = np.linalg.solve(np.eye(len(spread)) + precision @ spread, precision)
         self._floor = 1e-9 * float(np.einsum("sii->", weights))
         if not use_rates:
-            constant = mechanism.coordinates.design.T @ mechanism.coordinates.pooled[0]
+            constant = mechanism.coordinates.constant
             along = weights @ constant
             level = np.maximum(along @ constant, self._floor * 1e-9)[:, None, None]
             weights = weights - along[:, :, None] * along[:, None, :] / level

@@ -34,8 +34,7 @@ def term_map(side: SiteEstimates) -> Floats:
     """
     to_terms = side.to_terms.copy()
     if isinstance(side, Mechanism) and "Intercept" in side.term_names:
-        coordinates = side.coordinates
-        to_terms[side.term_names.index("Intercept")] = coordinates.pooled[0] @ coordinates.design
+        to_terms[side.term_names.index("Intercept")] = side.coordinates.constant
     return to_terms
 
 
